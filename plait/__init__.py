@@ -1,0 +1,1 @@
+"""Plait compiles NumPy functions into fused OpenCL kernels."""

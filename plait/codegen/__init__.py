@@ -1,0 +1,1 @@
+"""Groups to a Program: each schedule rendered through loopy as OpenCL C."""

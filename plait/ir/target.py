@@ -1,0 +1,32 @@
+"""What a device can do. A target is plain data, so kernels can be generated for a device that is not there."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Target:
+    kind: str
+    """ "cpu" or "gpu": which schedules suit it."""
+    compute_units: int = 16
+    vector_bytes: int = 16
+    """A CPU's register width, or a GPU's widest access."""
+    max_work_group: int = 256
+    local_bytes: int = 32 * 1024
+    max_arguments: int = 120
+    """How many 8-byte arguments one kernel may take."""
+    float64: bool = True
+    exact_divide: bool = True
+    """Whether the driver offers correctly rounded float32 division and square roots."""
+    fma: bool = True
+    """Whether `fma` is one instruction."""
+    ptx: int = 0
+    """NVIDIA's compute capability, such as 90, where inline PTX works; otherwise 0."""
+
+    @property
+    def is_cpu(self) -> bool:
+        return self.kind == "cpu"
+
+    @property
+    def alignment(self) -> int:
+        """Kernels may assume that each buffer starts at a multiple of this, and of its element size."""
+        return 1 if self.is_cpu else self.vector_bytes

@@ -1,0 +1,1 @@
+"""Graph to Graph to Groups: simplify, substitute, fuse, schedule and stage."""
