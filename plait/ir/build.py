@@ -28,9 +28,9 @@ def broadcast_point(point: Point, shape: Shape) -> Point:
 
 def through_views(node: Node, point: Point) -> tuple[Node, Point]:
     """The first node under `node` that is not a view, and the position in it that `point` shows."""
-    while isinstance(node.op, View):
+    while isinstance(op := node.op, View):
         values = {Var(axis, extent): index for axis, (extent, index) in enumerate(zip(node.shape, point, strict=True))}
-        node, point = node.args[0], tuple([index.substitute(values) for index in node.op.index])
+        node, point = node.args[0], tuple([index.substitute(values) for index in op.index])
     return node, point
 
 

@@ -157,7 +157,8 @@ class View(Primitive):
         shape = _actual(self.shape, counters)
         if 0 in shape:
             return np.empty(shape, args[0].dtype)
-        values = {**counters, **dict(enumerate(np.indices(shape, sparse=True)))}
+        values: dict[Any, Any] = dict(enumerate(np.indices(shape, sparse=True)))
+        values.update(counters)
         return np.broadcast_to(args[0][tuple(index.evaluate(values) for index in self.index)], shape)
 
     def __str__(self) -> str:
@@ -289,7 +290,8 @@ class Contraction(Primitive):
 
     def evaluate(self, counters: Counters, *args: Array) -> Any:
         a, b = (arg.astype(FLOAT32) if arg.dtype == FLOAT16 else arg for arg in args)
-        return np.einsum(a, list(self.left), b, list(self.right), list(self.result)).astype(args[0].dtype)
+        operands: list[Any] = [a, list(self.left), b, list(self.right), list(self.result)]
+        return np.einsum(*operands).astype(args[0].dtype)
 
 
 @dataclass(frozen=True)
