@@ -1,0 +1,177 @@
+"""The OpenCL C of every operation on values: NumPy's results, in scalars and in vectors of 2 to 16 lanes."""
+
+import re
+from functools import cache
+
+import numpy as np
+
+from plait.codegen.ctext import IDENTITY, Code, convert, register_dtype, signed, storage_dtype, type_name
+from plait.codegen.library import defines, expand
+from plait.ir.elementwise import OPERATIONS, Operation
+from plait.ir.spec import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, DType
+from plait.ir.target import Target
+
+__all__ = [
+    "Code", "broadcast", "build_options", "cast", "constant", "from_storage", "lane", "load", "operation", "pack",
+    "pragmas", "register_dtype", "storage_dtype", "store", "to_storage",
+]  # fmt: skip
+
+_SUFFIXES = {"exact": ("",), "sum": ("_sum", ""), "fast": ("_fast", "_sum", "")}
+"""For each precision, the variants of a helper that may serve, best first."""
+
+
+def pragmas(target: Target) -> tuple[str, ...]:
+    doubles = ("#pragma OPENCL EXTENSION cl_khr_fp64 : enable",) if target.float64 else ()
+    return ("#pragma OPENCL FP_CONTRACT OFF", *doubles)
+
+
+def build_options(target: Target) -> tuple[str, ...]:
+    return ("-cl-fp32-correctly-rounded-divide-sqrt",) if target.exact_divide else ()
+
+
+@cache
+def operation(name: str, dtype: DType, lanes: int, target: Target, precision: str = "exact") -> Code:
+    """A row of `OPERATIONS` on its common `dtype`.
+
+    `precision` is "exact", "sum" (a term of a float sum, which may be 2 ulp off) or "fast" (`fast_math`).
+    """
+    row, held = OPERATIONS[name], register_dtype(dtype)
+    code = expand(_enclosed(_text(row, dtype, target, precision)), dtype, lanes, target)
+    if BOOL in row.operands and lanes > 1:
+        # A vector is selected by a mask whose lanes are as wide as its own.
+        code = code.of(convert(INT32, signed(held), lanes), Code("{1}"), Code("{2}"))
+    if row.result is BOOL:
+        return convert(signed(held), INT32, lanes).of(code) if lanes > 1 else code
+    if dtype.kind in "iu":
+        if row.result is not None:
+            return convert(dtype, row.result, lanes).of(code)
+        name = type_name(dtype, lanes)
+        return Code(f"(({name}){{0}})" if lanes == 1 else f"as_{name}({{0}})").of(code)
+    if dtype == FLOAT16 and row.rounds and row.result is None:
+        return cast(FLOAT32, FLOAT16, lanes, target).of(code)
+    return code
+
+
+def _text(row: Operation, dtype: DType, target: Target, precision: str) -> str:
+    """A call of the helper that bears the operation's name, if this target has one, or else the row's own C."""
+    for suffix in ("_half",) * (dtype == FLOAT16) + _SUFFIXES[precision]:
+        if defines(row.name + suffix, dtype, target):
+            return f"${row.name}{suffix}({', '.join(f'{{{k}}}' for k in range(len(row.operands)))})"
+    return next(text for kinds, text in row.c.items() if dtype.kind in kinds)
+
+
+def _enclosed(text: str) -> str:
+    is_call = re.fullmatch(r"\$?\w+\([^()]*\)", text)
+    return text if is_call else f"({text})"
+
+
+@cache
+def cast(source: DType, to: DType, lanes: int, target: Target) -> Code:
+    """`astype`. A float outside an integer type's range gives what it does on x86."""
+    held = register_dtype(source)
+    if source == to:
+        return IDENTITY
+    if to == BOOL:
+        zero = broadcast(source, lanes).of(constant(source.type(0)))
+        return operation("not_equal", source, lanes, target).of(IDENTITY, zero)
+    if source == BOOL:
+        return convert(INT32, register_dtype(to), lanes).of(IDENTITY if lanes == 1 else Code("(-{0})"))
+    if to == FLOAT16:
+        single = (
+            expand("$round_to_odd({0})", source, lanes, target) if source == FLOAT64 else convert(held, FLOAT32, lanes)
+        )
+        return from_storage(to, lanes, target).of(to_storage(to, lanes, target)).of(single)
+    if source.kind == "f" and to.kind != "f":
+        through = to if to.itemsize >= INT32.itemsize else INT32
+        return convert(through, to, lanes).of(expand(f"$to_{type_name(through)}({{0}})", source, lanes, target))
+    return convert(held, to, lanes)
+
+
+def constant(value: np.generic) -> Code:
+    """A scalar with exactly these bits. It is not cached, because 0.0 and -0.0 are equal keys."""
+    dtype = register_dtype(value.dtype)
+    held, name = value.astype(dtype), type_name(dtype)
+    if dtype.kind == "f":
+        if np.isnan(held):
+            return Code(f"as_{name}({constant(held.view(signed(dtype))).template})")
+        if np.isinf(held):
+            return convert(FLOAT32, dtype, 1).of(Code("INFINITY" if held > 0 else "(-INFINITY)"))
+        digits = np.format_float_scientific(held, trim="0")
+        text = repr(float(digits)) + ("f" if dtype == FLOAT32 else "")
+    elif dtype.itemsize < INT32.itemsize:
+        text = f"({name}){held}"
+    else:
+        suffix = ("U" if dtype.kind == "u" else "") + ("L" if dtype.itemsize == INT64.itemsize else "")
+        # C reads -2147483648 as the negation of a long.
+        is_lowest = dtype.kind == "i" and held == np.iinfo(dtype).min
+        text = f"{int(held) + 1}{suffix} - 1" if is_lowest else f"{held}{suffix}"
+    return Code(text if text[0].isdigit() else f"({text})")
+
+
+@cache
+def broadcast(dtype: DType, lanes: int) -> Code:
+    """A scalar in every lane."""
+    return _vector(dtype, lanes, "{0}")
+
+
+@cache
+def pack(dtype: DType, lanes: int) -> Code:
+    """A vector of `lanes` scalars."""
+    return _vector(dtype, lanes, ", ".join(f"{{{k}}}" for k in range(lanes)))
+
+
+def _vector(dtype: DType, lanes: int, scalars: str) -> Code:
+    if lanes == 1:
+        return IDENTITY
+    return Code(f"({'-' if dtype == BOOL else ''}({type_name(register_dtype(dtype), lanes)})({scalars}))")
+
+
+@cache
+def lane(dtype: DType, lanes: int, k: int) -> Code:
+    """The scalar in lane `k`."""
+    return IDENTITY if lanes == 1 else Code(f"({'-' if dtype == BOOL else ''}{{0}}.s{k:x})")
+
+
+@cache
+def from_storage(dtype: DType, lanes: int, target: Target) -> Code:
+    """A value as kernels hold it, from its stored form. Any nonzero byte is True."""
+    if dtype == FLOAT16:
+        return expand("$from_half({0})", dtype, lanes, target)
+    if dtype == BOOL:
+        return Code("({0} != 0)").of(convert(storage_dtype(BOOL), INT32, lanes))
+    return IDENTITY
+
+
+@cache
+def to_storage(dtype: DType, lanes: int, target: Target) -> Code:
+    if dtype == FLOAT16:
+        return expand("$to_half({0})", dtype, lanes, target)
+    return cast(BOOL, storage_dtype(BOOL), lanes, target) if dtype == BOOL else IDENTITY
+
+
+@cache
+def load(dtype: DType, lanes: int, target: Target, aligned: bool, space: str = "global") -> Code:
+    """The stored vector that starts at the lvalue {0}. If `aligned`, its address is a multiple of its size."""
+    stored = storage_dtype(dtype)
+    if lanes == 1:
+        return IDENTITY
+    if not aligned:
+        return Code(f"vload{lanes}(0, &{{0}})")
+    return Code(f"as_{type_name(stored, lanes)}(*(__{space} const {_words(stored, lanes)} *)&{{0}})")
+
+
+@cache
+def store(dtype: DType, lanes: int, target: Target, aligned: bool, space: str = "global") -> Code:
+    """Writes the stored vector {1} from the lvalue {0} on."""
+    if lanes == 1:
+        return Code("({0} = {1})")
+    if not aligned:
+        return Code(f"vstore{lanes}({{1}}, 0, &{{0}})")
+    words = _words(storage_dtype(dtype), lanes)
+    return Code(f"(*(__{space} {words} *)&{{0}} = as_{words}({{1}}))")
+
+
+def _words(stored: DType, lanes: int) -> str:
+    """A type of the vector's size with wide lanes, since one access of a GPU moves at most four."""
+    count = stored.itemsize * lanes // INT32.itemsize
+    return type_name(INT32, count) if 0 < count < lanes else type_name(stored, lanes)
