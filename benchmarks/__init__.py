@@ -1,0 +1,1 @@
+"""Plait timed beside NumPy, jax.jit and torch.compile. Run `python -m benchmarks --help`."""
