@@ -5,8 +5,8 @@ from functools import cache
 
 import numpy as np
 
-from plait.codegen.ctext import IDENTITY, Code, convert, register_dtype, signed, storage_dtype, type_name
-from plait.codegen.library import defines, expand
+from plait.codegen.ctext import IDENTITY, Code, call, convert, register_dtype, signed, storage_dtype, swizzle, type_name
+from plait.codegen.library import at_native_width, defines, expand
 from plait.ir.elementwise import OPERATIONS, Operation
 from plait.ir.spec import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, DType
 from plait.ir.target import Target
@@ -36,7 +36,7 @@ def operation(name: str, dtype: DType, lanes: int, target: Target, precision: st
     `precision` is "exact", "sum" (a term of a float sum, which may be 2 ulp off) or "fast" (`fast_math`).
     """
     row, held = OPERATIONS[name], register_dtype(dtype)
-    code = expand(_enclosed(_text(row, dtype, target, precision)), dtype, lanes, target)
+    code = _formula(row, dtype, lanes, target, precision)
     if BOOL in row.operands and lanes > 1:
         # A vector is selected by a mask whose lanes are as wide as its own.
         code = code.of(convert(INT32, signed(held), lanes), Code("{1}"), Code("{2}"))
@@ -52,17 +52,16 @@ def operation(name: str, dtype: DType, lanes: int, target: Target, precision: st
     return code
 
 
-def _text(row: Operation, dtype: DType, target: Target, precision: str) -> str:
+def _formula(row: Operation, dtype: DType, lanes: int, target: Target, precision: str) -> Code:
     """A call of the helper that bears the operation's name, if this target has one, or else the row's own C."""
     for suffix in ("_half",) * (dtype == FLOAT16) + _SUFFIXES[precision]:
         if defines(row.name + suffix, dtype, target):
-            return f"${row.name}{suffix}({', '.join(f'{{{k}}}' for k in range(len(row.operands)))})"
-    return next(text for kinds, text in row.c.items() if dtype.kind in kinds)
-
-
-def _enclosed(text: str) -> str:
+            return expand(call(f"${row.name}{suffix}", len(row.operands)), dtype, lanes, target)
+    text = next(text for kinds, text in row.c.items() if dtype.kind in kinds)
+    if row.approximate:
+        return at_native_width(row.name, text, len(row.operands), dtype, lanes, target)
     is_call = re.fullmatch(r"\$?\w+\([^()]*\)", text)
-    return text if is_call else f"({text})"
+    return expand(text if is_call else f"({text})", dtype, lanes, target)
 
 
 @cache
@@ -111,25 +110,26 @@ def constant(value: np.generic) -> Code:
 @cache
 def broadcast(dtype: DType, lanes: int) -> Code:
     """A scalar in every lane."""
-    return _vector(dtype, lanes, "{0}")
+    return _vector(dtype, lanes, 1)
 
 
 @cache
 def pack(dtype: DType, lanes: int) -> Code:
     """A vector of `lanes` scalars."""
-    return _vector(dtype, lanes, ", ".join(f"{{{k}}}" for k in range(lanes)))
+    return _vector(dtype, lanes, lanes)
 
 
-def _vector(dtype: DType, lanes: int, scalars: str) -> Code:
+def _vector(dtype: DType, lanes: int, scalars: int) -> Code:
     if lanes == 1:
         return IDENTITY
-    return Code(f"({'-' if dtype == BOOL else ''}({type_name(register_dtype(dtype), lanes)})({scalars}))")
+    literal = call(f"({type_name(register_dtype(dtype), lanes)})", scalars)
+    return Code(f"(-{literal})" if dtype == BOOL else f"({literal})")
 
 
 @cache
 def lane(dtype: DType, lanes: int, k: int) -> Code:
     """The scalar in lane `k`."""
-    return IDENTITY if lanes == 1 else Code(f"({'-' if dtype == BOOL else ''}{{0}}.s{k:x})")
+    return IDENTITY if lanes == 1 else Code(f"({'-' if dtype == BOOL else ''}{{0}}{swizzle(k, 1)})")
 
 
 @cache

@@ -59,3 +59,12 @@ def convert(source: DType, to: DType, lanes: int) -> Code:
         return IDENTITY
     name = type_name(to, lanes)
     return Code(f"(({name}){{0}})" if lanes == 1 else f"convert_{name}({{0}})")
+
+
+def call(function: str, arity: int) -> str:
+    return f"{function}({', '.join(f'{{{k}}}' for k in range(arity))})"
+
+
+def swizzle(first: int, count: int) -> str:
+    """Selects consecutive lanes of a vector."""
+    return ".s" + "".join(f"{k:x}" for k in range(first, first + count))

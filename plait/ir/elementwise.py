@@ -2,10 +2,11 @@
 
 The C serves scalars and vectors alike. `{0}` is an operand, `$T` and other capitals are spelled for the type at hand,
 and `$name` is a helper function; `plait.codegen.library` defines both. The result is converted to its dtype afterwards.
+Where a target has a helper with the operation's own name, such as a quicker `$exp`, that takes the row's place.
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,8 @@ class Operation:
     """An OpenCL C expression for each set of kinds."""
     rounds: bool = True
     """Whether a float result can fall between two values of the operands' dtype."""
+    approximate: bool = False
+    """Whether the last bits of a float result depend on the algorithm."""
 
 
 def _row(
@@ -44,7 +47,7 @@ def _row(
 def _builtin(ufunc: np.ufunc, cost: int) -> Operation:
     """A function that C has too, where `arcsin` is spelled `asin`."""
     operands = "({0})" if ufunc.nin == 1 else "({0}, {1})"
-    return _row(ufunc, {FLOAT: ufunc.__name__.replace("arc", "a") + operands}, cost=cost)
+    return replace(_row(ufunc, {FLOAT: ufunc.__name__.replace("arc", "a") + operands}, cost=cost), approximate=True)
 
 
 def _fma(a: Any, b: Any, c: Any) -> Any:
@@ -66,7 +69,7 @@ _ROWS = [
     _row(np.floor_divide, {NUMBER: "$floor_divide({0}, {1})"}, cost=30),
     _row(np.remainder, {NUMBER: "$remainder({0}, {1})"}, cost=30),
     _row(np.fmod, {FLOAT: "fmod({0}, {1})", INT: "{0} % $safe_divisor({1})"}, cost=30, rounds=False),
-    _row(np.power, {FLOAT: "pow({0}, {1})", INT: "$power({0}, {1})"}, cost=30),
+    replace(_row(np.power, {FLOAT: "pow({0}, {1})", INT: "$power({0}, {1})"}, cost=30), approximate=True),
     _row(np.equal, {ANY: "{0} == {1}"}, BOOL),
     _row(np.not_equal, {ANY: "{0} != {1}"}, BOOL),
     # True is 1 in a scalar and -1 in a vector, so booleans have no order in C.
@@ -97,7 +100,7 @@ _ROWS = [
     *(_builtin(f, cost=20) for f in (np.expm1, np.log, np.log2, np.log10, np.log1p, np.tanh, np.cbrt, np.hypot)),
     *(_builtin(f, cost=30) for f in (np.sin, np.cos, np.tan, np.arcsin, np.arccos, np.arctan, np.arctan2)),
     *(_builtin(f, cost=30) for f in (np.sinh, np.cosh, np.arcsinh, np.arccosh, np.arctanh)),
-    Operation("ldexp", np.ldexp, (None, INT32), FLOAT, cost=8, c={FLOAT: "ldexp({0}, {1})"}),
+    Operation("ldexp", np.ldexp, (None, INT32), FLOAT, cost=8, c={FLOAT: "$ldexp({0}, {1})"}),
     Operation("mantissa", lambda x: np.frexp(x)[0], (None,), FLOAT, cost=8, c={FLOAT: "$mantissa({0})"}, rounds=False),
     Operation("exponent", lambda x: np.frexp(x)[1], (None,), FLOAT, INT32, cost=8, c={FLOAT: "$exponent({0})"}),
     Operation("where", np.where, (BOOL, None, None), ANY, c={ANY: "{0} ? {1} : {2}"}, rounds=False),

@@ -1,5 +1,6 @@
 """Runs C expressions over arrays on the default device, many to a program, and compares the results."""
 
+import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -26,7 +27,8 @@ def run(source, target, work_items, arrays):
     """Builds and runs the kernel `test`, and copies its last array back."""
     device = find_device()
     program = cl.Program(device.context, "\n".join([*arithmetic.pragmas(target), source]))
-    program.build(["-w", *arithmetic.build_options(target)], cache_dir=False)
+    with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+        program.build(list(arithmetic.build_options(target)), cache_dir=False)
     queue = cl.CommandQueue(device.context)
     buffers = [cl.Buffer(device.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=array) for array in arrays]
     cl.Kernel(program, "test")(queue, (work_items,), (1,), *buffers)
@@ -53,7 +55,8 @@ def evaluate(cases, lanes, target, aligned=True):
         [
             *helpers,
             # The hint stops Intel's runtime from building a second copy, vectorised across work-items.
-            f"__kernel __attribute__((vec_type_hint(float8))) void test({', '.join(parameters)}, __global long *out) {{",
+            "__attribute__((vec_type_hint(float8)))",
+            f"__kernel void test({', '.join(parameters)}, __global long *out) {{",
             f"int i = get_global_id(0) * {lanes};",
             *(f"{statement.template};" for statement in statements),
             "}",

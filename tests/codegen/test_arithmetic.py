@@ -26,11 +26,6 @@ from tests.codegen.expressions import (
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
-APPROXIMATE = {
-    *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "power", "cbrt", "hypot", "sin", "cos", "tan"),
-    *("arcsin", "arccos", "arctan", "arctan2", "sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh"),
-}
-
 
 @cache
 def operands_of(dtype):
@@ -63,7 +58,7 @@ def fused(a, b, c):
 
 def wrong_elements(name, dtype, operands, got):
     meaning = np.vectorize(fused) if (name, dtype) == ("fma", FLOAT64) else OPERATIONS[name].meaning
-    if name in APPROXIMATE and dtype.kind == "f":
+    if OPERATIONS[name].approximate and dtype.kind == "f":
         true = meaning(*(x.astype(np.longdouble) for x in operands))
         return ulps(got, true) > (1 if dtype == FLOAT16 else 4), true
     expected = meaning(*operands)

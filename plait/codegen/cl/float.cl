@@ -20,6 +20,11 @@ $T $floor_divide($T a, $T b) {
     return b == 0 ? plain : near == 0 ? copysign(($T)0, plain) : whole;
 }
 
+// PoCL's vector form rounds a denormal result twice.
+$S $ldexp($S x, int exponent) {
+    return ldexp(x, exponent);
+}
+
 $T $mantissa($T x) {
     int$N exponent;
     return frexp(x, &exponent);

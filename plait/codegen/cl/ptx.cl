@@ -1,0 +1,69 @@
+// Instructions of NVIDIA's sm_80 and later that OpenCL C cannot ask for.
+
+float $maximum(float a, float b) {
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+}
+
+float $minimum(float a, float b) {
+    asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+}
+
+// Both are within 2 ulp over the whole range, and have no slow path to branch to.
+float $divide_sum(float a, float b) {
+    asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+}
+
+float $sqrt_sum(float x) {
+    asm("sqrt.approx.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+float $from_half(ushort bits) {
+    float x;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
+    return x;
+}
+
+ushort2 $to_half(float2 x) {
+    uint bits;
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(x.s1), "f"(x.s0));
+    return as_ushort2(bits);
+}
+
+// Flushing denormals makes each of these two a single instruction.
+float $flushed_exp2(float x) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+float $flushed_reciprocal(float x) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+// The product's rounding error, and the denormals, are far below what float16 can show.
+float $exp_half(float x) {
+    return $flushed_exp2(x * M_LOG2E_F);
+}
+
+// 1 - 2 / (exp(2 x) + 1), which cancels near zero.
+float $tanh_far_from_zero(float x) {
+    return fma($flushed_reciprocal($flushed_exp2(x * (2 * M_LOG2E_F)) + 1), -2.0f, 1.0f);
+}
+
+float $tanh(float x) {
+    float square = x * x, near = x * $HORNER(square, 0.016460646f, -0.052685317f, 0.13320965f, -0.3333296f, 1);
+    return fabs(x) < 0.55f ? near : copysign($tanh_far_from_zero(fabs(x)), x);
+}
+
+float $tanh_half(float x) {
+    return fabs(x) < 0x1p-7f ? x : $tanh_far_from_zero(x);
+}
+
+float $tanh_fast(float x) {
+    asm("tanh.approx.f32 %0, %0;" : "+f"(x));
+    return x;
+}
