@@ -77,7 +77,9 @@ class Literal(Primitive):
         return self.value
 
     def __str__(self) -> str:
-        return f"{self.value} (0x{self.bits.hex()})" if self.value != self.value else str(self.value)
+        # A graph's guid is a digest of this text, and NumPy's legacy printing drops digits.
+        with np.printoptions(legacy=False):
+            return f"{self.value} (0x{self.bits.hex()})" if self.value != self.value else str(self.value)
 
 
 @dataclass(frozen=True)
