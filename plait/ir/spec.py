@@ -31,6 +31,16 @@ class Extent(int):
         extent.exact = exact
         return extent
 
+    def __eq__(self, other: object) -> bool:
+        """Not equal to its bound: a growing prefix of an axis is not the whole axis."""
+        return isinstance(other, Extent) and self.exact == other.exact
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash(self.exact)
+
     def __repr__(self) -> str:
         return repr(self.exact)
 
