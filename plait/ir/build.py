@@ -44,6 +44,8 @@ def view(node: Node, shape: Shape, index: Point) -> Node:
 
 def strided(node: Node, layout: Layout) -> Node:
     """The array that `layout` picks out of the row-major elements of `node`."""
+    if is_reshape(node):  # Its operand has the same addresses, and no divisions that would have to cancel.
+        node = node.args[0]
     address = combine(zip(axes_of(layout.shape), layout.strides, strict=True), layout.offset)
     return view(node, layout.shape, unflatten(address, node.shape))
 

@@ -72,6 +72,11 @@ def test_reshapes_compose_back_to_the_identity(shape, data):
     assert build.reshape(node, shape) is x
 
 
+def test_a_reshape_across_axis_boundaries_is_undone():
+    x = argument((4, 3))
+    assert build.reshape(build.reshape(x, (2, 3, 2)), (4, 3)) is x
+
+
 @given(full_shapes, st.data())
 def test_a_transpose_is_undone_and_is_a_reshape_only_if_nothing_moves(shape, data):
     x, order = argument(shape), data.draw(st.permutations(range(len(shape))))
