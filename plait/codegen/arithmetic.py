@@ -136,7 +136,7 @@ def lane(dtype: DType, lanes: int, k: int) -> Code:
 def from_storage(dtype: DType, lanes: int, target: Target) -> Code:
     """A value as kernels hold it, from its stored form. Any nonzero byte is True."""
     if dtype == FLOAT16:
-        return expand("$from_half({0})", dtype, lanes, target)
+        return _convert_half("$from_half({0})", storage_dtype(dtype), lanes, target)
     if dtype == BOOL:
         return Code("({0} != 0)").of(convert(storage_dtype(BOOL), INT32, lanes))
     return IDENTITY
@@ -145,8 +145,15 @@ def from_storage(dtype: DType, lanes: int, target: Target) -> Code:
 @cache
 def to_storage(dtype: DType, lanes: int, target: Target) -> Code:
     if dtype == FLOAT16:
-        return expand("$to_half({0})", dtype, lanes, target)
+        return _convert_half("$to_half({0})", dtype, lanes, target)
     return cast(BOOL, storage_dtype(BOOL), lanes, target) if dtype == BOOL else IDENTITY
+
+
+def _convert_half(text: str, source: DType, lanes: int, target: Target) -> Code:
+    if lanes == 1 and target.is_cpu:
+        # PoCL converts a scalar in software, and Intel's runtime makes each conversion wait for the one before.
+        return lane(source, 4, 0).of(_convert_half(text, source, 4, target).of(broadcast(source, 4)))
+    return expand(text, FLOAT16, lanes, target)
 
 
 @cache
@@ -155,20 +162,32 @@ def load(dtype: DType, lanes: int, target: Target, aligned: bool, space: str = "
     stored = storage_dtype(dtype)
     if lanes == 1:
         return IDENTITY
-    if not aligned:
-        return Code(f"vload{lanes}(0, &{{0}})")
-    return Code(f"as_{type_name(stored, lanes)}(*(__{space} const {_words(stored, lanes)} *)&{{0}})")
+    if target.is_cpu:
+        return _unaligned(stored, lanes, f"__{space} const")
+    if aligned:
+        return Code(f"as_{type_name(stored, lanes)}(*(__{space} const {_words(stored, lanes)} *)&{{0}})")
+    return Code(f"vload{lanes}(0, &{{0}})")
 
 
 @cache
 def store(dtype: DType, lanes: int, target: Target, aligned: bool, space: str = "global") -> Code:
     """Writes the stored vector {1} from the lvalue {0} on."""
+    stored, assign = storage_dtype(dtype), Code("({0} = {1})")
     if lanes == 1:
-        return Code("({0} = {1})")
-    if not aligned:
-        return Code(f"vstore{lanes}({{1}}, 0, &{{0}})")
-    words = _words(storage_dtype(dtype), lanes)
-    return Code(f"(*(__{space} {words} *)&{{0}} = as_{words}({{1}}))")
+        return assign
+    if target.is_cpu:
+        return assign.of(_unaligned(stored, lanes, f"__{space}"), Code("{1}"))
+    if aligned:
+        words = _words(stored, lanes)
+        return Code(f"(*(__{space} {words} *)&{{0}} = as_{words}({{1}}))")
+    return Code(f"vstore{lanes}({{1}}, 0, &{{0}})")
+
+
+def _unaligned(stored: DType, lanes: int, qualifiers: str) -> Code:
+    """The vector at {0}, as an lvalue. PoCL's `vload` and `vstore` would move it in pieces."""
+    name = type_name(stored, lanes)
+    typedef = f"typedef {name} __attribute__((aligned({stored.itemsize}))) unaligned_{name};"
+    return Code(f"(*({qualifiers} unaligned_{name} *)&{{0}})", (typedef,))
 
 
 def _words(stored: DType, lanes: int) -> str:

@@ -44,6 +44,7 @@ def _files(dtype: DType, target: Target) -> list[str]:
         "float": dtype.kind == "f",
         "half": single,
         "divide": single and not target.exact_divide,
+        "cpu": dtype.kind == "f" and target.is_cpu,
         "elementary": polynomials,
         "float32": polynomials and single,
         "float64": polynomials and dtype == FLOAT64,
@@ -135,7 +136,7 @@ def _element_and_lanes(c_type: str) -> tuple[str, int]:
 
 
 def _adapted(function: _Function, callee: str, width: int, lanes: int) -> _Function:
-    """A function of `width` lanes for another count: called on each part of a wider vector, or on a narrower repeated."""
+    """A function of `width` lanes for another count: a wider vector is split, and a narrower one repeated."""
     types, operands = zip(*(parameter.split() for parameter in function.parameters.split(", ")), strict=True)
     result, *elements = (f"{_element_and_lanes(c_type)[0]}$N" for c_type in (function.result, *types))
     if lanes > width:

@@ -3,14 +3,15 @@
 from dataclasses import replace
 from fractions import Fraction
 from functools import cache
+from itertools import pairwise, product
 
 import numpy as np
 import pytest
 
 from plait.codegen import arithmetic
-from plait.codegen.ctext import Code
+from plait.codegen.ctext import Code, type_name
 from plait.ir.elementwise import OPERATIONS
-from plait.ir.spec import BOOL, DTYPES, FLOAT16, FLOAT32, FLOAT64, INT32
+from plait.ir.spec import BOOL, DTYPES, FLOAT16, FLOAT32, FLOAT64, INT32, INT64
 from plait.ir.target import Target
 from tests.codegen.expressions import (
     LANES,
@@ -19,6 +20,7 @@ from tests.codegen.expressions import (
     default_target,
     differs,
     evaluate,
+    run,
     samples,
     special_values,
     ulps,
@@ -150,6 +152,36 @@ def test_lanes_move_between_scalars_and_vectors(lanes):
     stored = np.arange(len(x)).astype(np.uint8)
     cases["any byte"], expected["any byte"] = Case(Code("{0}"), (stored.view(BOOL),), BOOL), stored != 0
     assert [key for key, got in evaluate(cases, lanes, target).items() if differs(got, expected[key]).any()] == []
+
+
+@pytest.mark.gpu_schedules
+@pytest.mark.parametrize("aligned", [False, True])
+@pytest.mark.parametrize("kind", ["cpu", "gpu"])
+def test_vectors_pass_through_every_address_space(kind, aligned):
+    target, start = replace(default_target(), kind=kind), 16 if aligned else 1
+    route = [("x", "global"), ("shared", "local"), ("own", "private"), ("out", "global")]
+    helpers, moves, declarations = {}, [], []
+    x = np.random.default_rng(0).integers(1, 256, (len(LANES) * 4, 256), np.uint8)
+    expected = np.zeros_like(x)
+    for row, (dtype, lanes) in enumerate(product((BOOL, FLOAT16, FLOAT32, INT64), LANES)):
+        element = type_name(arithmetic.storage_dtype(dtype))
+        declarations += [
+            f"__{space} {element} {name}{row}[32] __attribute__((aligned(128)));" for name, space in route[1:3]
+        ]
+        declarations += [
+            f"__global {element} *{name}{row} = (__global {element} *)({name} + {row * 256});" for name in ("x", "out")
+        ]
+        for (source, here), (to, there) in pairwise(route):
+            value = arithmetic.load(dtype, lanes, target, aligned, here).of(Code(f"{source}{row}[{start}]"))
+            move = arithmetic.store(dtype, lanes, target, aligned, there).of(Code(f"{to}{row}[{start}]"), value)
+            helpers |= dict.fromkeys(move.helpers)
+            moves.append(f"{move.template};")
+        moved = row, slice(start * dtype.itemsize, (start + lanes) * dtype.itemsize)
+        expected[moved] = x[moved]
+    out = np.zeros_like(x)
+    head = "__kernel void test(__global uchar *x, __global uchar *out) {"
+    run("\n".join([*helpers, head, *declarations, *moves, "}"]), target, 1, [x, out])
+    np.testing.assert_array_equal(out, expected)
 
 
 @pytest.mark.parametrize("lanes", [1, 4])

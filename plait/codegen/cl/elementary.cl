@@ -59,12 +59,16 @@ $T $tanh($T x) {
 // Writes x as 2^n m with m between sqrt(1/2) and sqrt(2), and gives log(m). Special values of the logarithm go in n.
 $T $log_of_mantissa($T x, $T *n) {
     const $U one = as_$U(($T)1), low = as_$U(($T)$SQRT_HALF);
-    $I denormal = x < $TINY;
-    $U bits = as_$U(denormal ? x * $UNIT : x) + (one - low);
-    $T offset = denormal ? ($T)($UNIT + $BIAS + $FRACTION_BITS) : ($T)($UNIT + $BIAS);
-    $T exponent = as_$T(bits >> $FRACTION_BITS | as_$U(($T)$UNIT)) - offset;
-    *n = x > 0 ? (x < INFINITY ? exponent : x) : x == 0 ? ($T)-INFINITY : ($T)NAN;
-    return $log1p_near_zero(as_$T((bits & (as_$U(($T)$TINY) - 1)) + low) - 1);
+    const $U tiny = as_$U(($T)$TINY), infinity = as_$U(($T)INFINITY);
+    $T offset = $UNIT + $BIAS;
+    if ($ANY(as_$U(x) - tiny >= infinity - tiny)) {
+        offset = x < $TINY ? offset + $FRACTION_BITS : offset;
+        offset = x > 0 ? (x < INFINITY ? offset : -x) : x == 0 ? ($T)INFINITY : ($T)NAN;
+        x = x < $TINY ? x * $UNIT : x;
+    }
+    $U bits = as_$U(x) + (one - low);
+    *n = as_$T(bits >> $FRACTION_BITS | as_$U(($T)$UNIT)) - offset;
+    return $log1p_near_zero(as_$T((bits & (tiny - 1)) + low) - 1);
 }
 
 $T $log($T x) {
