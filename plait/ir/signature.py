@@ -78,7 +78,7 @@ def static_text(value: Any) -> str:
 
 @dataclass(frozen=True)
 class Step:
-    """One host value: the "leaf" at position `operands[0]`, the "constant" `operands[0]`, or a function of earlier ones."""
+    """A host value: the "leaf" at position `operands[0]`, the "constant" `operands[0]`, or a function of others."""
 
     function: str
     operands: tuple[Any, ...]
@@ -173,8 +173,8 @@ class Check:
     source: Source | None
 
     def error(self) -> Exception:
-        kind = {"IndexError": IndexError, "ValueError": ValueError, "OverflowError": OverflowError}[self.exception]
-        return kind(explained(self.message, self.source))
+        kinds = {kind.__name__: kind for kind in (IndexError, ValueError, OverflowError, ZeroDivisionError)}
+        return kinds[self.exception](explained(self.message, self.source))
 
 
 @dataclass(frozen=True)

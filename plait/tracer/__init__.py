@@ -13,7 +13,9 @@ The call is then made with `[*leaves, *captured]`, as `plait.ir.signature` descr
 it overlapped no other leaf, so refuse a call in which it does, if either of the two is written.
 """
 
-from plait.tracer.api import DeviceArray, Traced, is_tracer, static_key, trace
+from plait.tracer import surface as surface
+from plait.tracer.api import DeviceArray, Traced, is_tracer, static_key
+from plait.tracer.entry import trace
 from plait.tracer.trees import flatten
 
 __all__ = ["DeviceArray", "Traced", "flatten", "is_tracer", "static_key", "trace"]

@@ -1,11 +1,10 @@
 """What callers of the tracer give and get."""
 
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
-import optree
 
 from plait.ir.graph import Graph
 from plait.ir.signature import ArrayType, Signature
@@ -40,7 +39,7 @@ class Traced:
 
 
 def static_key(value: Any) -> Hashable:
-    """A cache key that tells 1, 1.0 and True apart, and 0.0 from -0.0. Objects count by identity, and are kept alive."""
+    """A cache key that tells 1, 1.0 and True apart, and 0.0 from -0.0. Objects count by identity, and are held."""
     if isinstance(value, float | complex | np.generic | slice):
         return type(value), repr(value)
     if value is None or isinstance(value, int | str | bytes | np.dtype | range | frozenset):
@@ -64,17 +63,3 @@ class _Held:
 def is_tracer(value: Any) -> bool:
     """Whether `value` stands for an array or a Python scalar of a function that is being traced."""
     return hasattr(type(value), "__plait_traced__")
-
-
-def trace(
-    function: Callable[..., Any], structure: optree.PyTreeSpec, leaves: Sequence[Any], static: Collection[int] = ()
-) -> Traced:
-    """Run `function` on tracers, and record what it does. Raises a `TraceError`, or whatever NumPy would raise.
-
-    `structure` is that of `(args, kwargs)`. Each leaf is an `ArrayType`; a Python int or float, which stays free unless
-    its position is in `static` or the function needs its value; or any other object, which is passed as it is.
-
-    `function` may be a NumPy function or an operator. Where traced code calls an object that has the attribute
-    `__plait_function__`, as a jitted function should, the tracer calls that attribute's value instead.
-    """
-    raise NotImplementedError

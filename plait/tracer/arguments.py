@@ -1,0 +1,61 @@
+"""The way in: the stand-in for each leaf of a call."""
+
+import inspect
+import math
+from collections.abc import Callable
+from typing import Any
+
+from numpy.typing import NDArray
+
+from plait.ir.primitives import Input
+from plait.ir.signature import ArrayType, Leaf, Memory, memory_order
+from plait.ir.spec import Shape, Spec
+from plait.tracer import core, layouts
+from plait.tracer.memory import Base
+from plait.tracer.state import current
+from plait.tracer.tracer import Tracer
+
+
+def positional_names(function: Callable[..., Any], count: int) -> list[str]:
+    """The names of the first `count` arguments."""
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        parameters = []
+    named = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)][:count]
+    rest = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), "args")
+    return named + [f"{rest}[{k}]" for k in range(count - len(named))]
+
+
+def memory_shape(array: ArrayType) -> Shape:
+    """The shape of the dense input that holds an array, chosen so that the array is a plain view of it."""
+    ordered = layouts.transposed(array.layout, memory_order(array.layout))
+    if array.packed or math.prod(ordered.shape) == array.span:
+        return ordered.shape
+    return layouts.shape_around(ordered, array.span) if array.span else (0,)
+
+
+def array_leaf(name: str, kind: str, array: ArrayType) -> Tracer:
+    """Add a leaf that is an array, and give its tracer."""
+    trace, layout = current(), array.layout
+    position = len(trace.leaves)
+    trace.leaves.append(Leaf(name, kind, array))
+    if array.shares is not None:
+        base = trace.arrays[array.shares].memory
+    else:
+        node = trace.input(Input(name, Spec(memory_shape(array), core.supported(array.dtype))), Memory(position))
+        base = Base(node, position)
+    if array.packed:
+        order = memory_order(layout)
+        base.original, layout = layouts.transposed(layout, order), layouts.laid_out(layout.shape, order)
+    trace.arrays[position] = Tracer(base, layout, array.scalar, array.writeable)
+    return trace.arrays[position]
+
+
+def type_alone(array: NDArray[Any]) -> ArrayType:
+    """The type of a NumPy array that shares memory with no other leaf. It is packed unless it is dense already."""
+    layout = layouts.of_array(array)
+    dense = array.dtype.isnative and array.flags.aligned and array.transpose(memory_order(layout)).flags.c_contiguous
+    return ArrayType(
+        array.dtype.newbyteorder("="), layout, array.size, writeable=array.flags.writeable, packed=not dense
+    )

@@ -1,0 +1,110 @@
+"""The trace in progress: it makes the nodes, and collects what the signature will describe."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import threading
+from collections.abc import Iterator
+from types import FrameType
+from typing import TYPE_CHECKING, Any
+
+from plait.errors import LeakedTracerError, TraceTooLongError
+from plait.ir.node import Node, Primitive, Source
+from plait.ir.primitives import Input, Literal
+from plait.ir.signature import Constant, Leaf, Memory, Scalar, Step
+from plait.tracer.known import Knowledge
+from plait.tracer.source import here, outermost_loop
+
+if TYPE_CHECKING:
+    from plait.tracer.captures import Captures
+    from plait.tracer.tracer import Tracer
+
+MAX_NODES = 400_000
+"""About ten seconds of tracing."""
+
+
+class Trace:
+    captures: Captures
+
+    def __init__(self, frame: FrameType) -> None:
+        self.frame = frame
+        self.length = 0
+        self.leaves: list[Leaf] = []
+        self.arrays: dict[int, Tracer] = {}
+        """The tracer of each leaf that is an array."""
+        self.static: set[int] = set()
+        self.inputs: dict[Node, Memory | Scalar | Constant] = {}
+        self.constants: list[Any] = []
+        self.steps: list[Step] = []
+        self.checks: dict[tuple[str, str, Source | None], Node] = {}
+        self.active: Tracer | None = None
+        """The elements that checks apply to, while an operation runs under a mask."""
+        self.known = Knowledge()
+        self.shared: dict[Any, Any] = {}
+        """Literals, constants and scalar inputs by their contents, so that each is made once."""
+
+    def emit(self, op: Primitive, *args: Node) -> Node:
+        self.length += 1
+        if self.length > MAX_NODES:
+            raise TraceTooLongError(
+                f"The function runs more than {MAX_NODES:,} array operations. Python loops are unrolled as they run.",
+                "Work on whole arrays, or jit the loop's body and call it from the loop.",
+                outermost_loop(self.frame),
+            )
+        return Node(op, *args, source=here())
+
+    def literal(self, op: Literal) -> Node:
+        if (node := self.shared.get(op)) is None:
+            node = self.shared[op] = self.emit(op)
+        return node
+
+    def input(self, op: Input, provider: Memory | Scalar | Constant) -> Node:
+        node = self.emit(op)
+        self.inputs[node] = provider
+        return node
+
+    @contextlib.contextmanager
+    def only(self, mask: Tracer | None) -> Iterator[None]:
+        """Check only the elements that `mask` picks, if there is one."""
+        outer = self.active
+        if mask is not None:
+            self.active = mask if outer is None else outer & mask
+        try:
+            yield
+        finally:
+            self.active = outer
+
+    def step(self, function: str, *operands: Any) -> int:
+        self.steps.append(Step(function, operands))
+        return len(self.steps) - 1
+
+
+class _Running(threading.local):
+    trace: Trace | None = None
+
+
+running = _Running()
+
+
+@contextlib.contextmanager
+def tracing() -> Iterator[Trace]:
+    """Start a trace on this thread. The trace that it interrupts, if any, goes on afterwards."""
+    outer, running.trace = running.trace, Trace(sys._getframe(2))
+    try:
+        yield running.trace
+    finally:
+        del running.trace.frame
+        running.trace = outer
+
+
+def current(owner: Trace | None = None) -> Trace:
+    """The trace in progress on this thread, which must be the `owner` of the value that is being used."""
+    trace = running.trace
+    if trace is None or (owner is not trace and owner is not None):
+        raise LeakedTracerError(
+            "A traced value is used outside the call, or the thread, that made it.",
+            "Return it from the jitted function, or pass it as an argument.",
+            here(),
+        )
+    return trace
