@@ -20,6 +20,10 @@ _SUFFIXES = {"exact": ("",), "sum": ("_sum", ""), "fast": ("_fast", "_sum", "")}
 """For each precision, the variants of a helper that may serve, best first."""
 
 
+def cost(name: str) -> int:
+    return OPERATIONS[name].cost
+
+
 def pragmas(target: Target) -> tuple[str, ...]:
     doubles = ("#pragma OPENCL EXTENSION cl_khr_fp64 : enable",) if target.float64 else ()
     return ("#pragma OPENCL FP_CONTRACT OFF", *doubles)

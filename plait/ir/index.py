@@ -7,7 +7,7 @@ reshapes and transposes collapse into one affine address.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,11 +16,11 @@ import numpy as np
 class Var(NamedTuple):
     """A variable in `range(extent)`: an axis of a view (named by its position), or a loop's counter."""
 
-    name: int | str
+    name: Hashable
     extent: int
 
     def __str__(self) -> str:
-        return f"i{self.name}" if isinstance(self.name, int) else self.name
+        return f"i{self.name}" if isinstance(self.name, int) else str(self.name)
 
 
 class Op(NamedTuple):

@@ -1,0 +1,214 @@
+"""Arithmetic on a kernel's values and indices. A value is a vector when it depends on the lane variable."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from plait.codegen import arithmetic
+from plait.codegen.ctext import Code, type_name, unsigned
+from plait.codegen.statements import Builder, Value
+from plait.ir.elementwise import OPERATIONS
+from plait.ir.index import ZERO, Atom, Data, Index, Op, Var
+from plait.ir.spec import BOOL, INT32, INT64, DType
+from plait.ir.target import Target
+
+
+class Lanes(NamedTuple):
+    """A vector that is used as an index."""
+
+    value: Value
+    free: frozenset[Var]
+
+
+def lane_index(lanes: int) -> Index:
+    return Index.of(Var("lane", lanes))
+
+
+def lane_of(*indices: Index) -> Var | None:
+    return next((var for index in indices for var in index.free if var.name == "lane"), None)
+
+
+class Machine(Builder):
+    def __init__(self, target: Target, group_size: int, index_dtype: DType) -> None:
+        super().__init__(group_size, index_dtype)
+        self.target = target
+        self._values: dict[Var, Value] = {}
+        self._variables: dict[tuple[Value, int], Var] = {}
+        self.thread = self.named(self.leaf("name", "thread", index_dtype), group_size)
+
+    def constant(self, number: Any, dtype: DType) -> Value:
+        value = np.array(number).astype(dtype)[()]
+        # The rest stay out of the kernel's structure, as they may be sizes: a mean's divisor, for one.
+        if dtype.itemsize < INT32.itemsize or value in (0, 1, -1) or not np.isfinite(value):
+            return self.leaf("c", arithmetic.constant(value).template, dtype, number=value)
+        return self.leaf("number", value.tobytes().hex(), dtype, number=value)
+
+    def emit(self, code: Code, *operands: Value, dtype: DType, lanes: int = 1) -> Value:
+        if code.template == "{0}" and (operands[0].dtype, operands[0].lanes) == (dtype, lanes):
+            return operands[0]
+        return self.value(code, operands, dtype, lanes)
+
+    def apply(self, name: str, *operands: Any, precision: str = "exact") -> Value:
+        """An elementwise operation. Plain numbers take the dtype of the other operands."""
+        row = OPERATIONS[name]
+        pairs = list(zip(operands, row.operands, strict=True))
+        dtype = next(x.dtype for x, fixed in pairs if fixed is None and isinstance(x, Value))
+        values = [x if isinstance(x, Value) else self.constant(x, dtype) for x in operands]
+        if name == "where" and values[0].number is not None:
+            return values[1] if values[0].number else values[2]
+        if name in ("multiply", "bitwise_and") and (name == "multiply" or dtype == BOOL):
+            for one, other in (values, values[::-1]):
+                if one.number == 1:
+                    return other
+                if one.number == 0 and dtype == BOOL:
+                    return one
+        lanes = max(value.lanes for value in values)
+        code = arithmetic.operation(name, dtype, lanes, self.target, precision)
+        wide = (self.widen(value, lanes) for value in values)
+        return self.emit(code, *wide, dtype=dtype if row.result is None else row.result, lanes=lanes)
+
+    def cast(self, value: Value, dtype: DType) -> Value:
+        return self.emit(
+            arithmetic.cast(value.dtype, dtype, value.lanes, self.target), value, dtype=dtype, lanes=value.lanes
+        )
+
+    def widen(self, value: Value, lanes: int) -> Value:
+        if value.lanes == lanes:
+            return value
+        code = arithmetic.broadcast(value.dtype, lanes)
+        if value.number is None:
+            return self.emit(code, value, dtype=value.dtype, lanes=lanes)
+        with self.lazily():
+            wide = self._known.setdefault((value, lanes), self.emit(code, value, dtype=value.dtype, lanes=lanes))
+        return wide
+
+    def pack(self, scalars: Sequence[Value]) -> Value:
+        dtype, lanes = scalars[0].dtype, len(scalars)
+        return self.emit(arithmetic.pack(dtype, lanes), *scalars, dtype=dtype, lanes=lanes)
+
+    def lane(self, value: Value, k: int) -> Value:
+        if value.lanes == 1:
+            return value
+        if value.text == arithmetic.pack(value.dtype, value.lanes).template:
+            return value.operands[k]
+        return self.emit(arithmetic.lane(value.dtype, value.lanes, k), value, dtype=value.dtype)
+
+    def half(self, value: Value, upper: bool) -> Value:
+        if value.lanes == 2:
+            return self.lane(value, upper)
+        return self.emit(Code("{0}.hi" if upper else "{0}.lo"), value, dtype=value.dtype, lanes=value.lanes // 2)
+
+    def named(self, value: Value, extent: int) -> Index:
+        """An index variable for a value that is known to lie in `range(extent)`."""
+        var = self._variables.setdefault((value, extent), Var(f"v{len(self._variables)}", extent))
+        self._values[var] = value
+        return Index.of(var)
+
+    def narrow(self, index: Index, extent: int) -> Index:
+        """The same index, with the knowledge that it lies in `range(extent)`."""
+        return index if index.low >= 0 and index.high < extent else self.named(self.index(index), extent)
+
+    def at_most(self, index: Index, limit: int, granule: int = 1) -> Index:
+        """`min(index, limit)` for an index that is not negative. Both are multiples of `granule`."""
+        if index.high <= limit or index.low >= limit:
+            return index if index.high <= limit else Index(limit)
+        operands = self.index(index // granule), self.constant(limit // granule, self.index_dtype)
+        least = self.emit(Code("({0} < {1} ? {0} : {1})"), *operands, dtype=self.index_dtype)
+        return self.named(least, limit // granule + 1) * granule
+
+    def from_data(self, value: Value, extent: int) -> Index:
+        """An integer value as an index, clamped into `range(extent)`."""
+        if value.number is not None:
+            return Index(int(value.number)).clamp(extent)
+        if value.lanes > 1:
+            return Index.of(Data(Lanes(value, lane_index(value.lanes).free), extent))
+        wide = self.cast(value, max(value.dtype, self.index_dtype, key=lambda dtype: dtype.itemsize))
+        inside = self.apply("minimum", self.apply("maximum", wide, 0), extent - 1)
+        return self.named(self.cast(inside, self.index_dtype), extent)
+
+    def at_lane(self, index: Index, lane: Var, k: int) -> Index:
+        return index.substitute(
+            {lane: Index(k)}, lambda data: self.from_data(self.lane(data.value.value, k), data.extent)
+        )
+
+    def index(self, index: Index) -> Value:
+        """The value of an index that is the same in every lane."""
+        dtype, parts = self.index_dtype, []
+        for atom, scale in sorted(index.terms.items(), key=lambda term: -abs(term[1])):
+            value = self._atom(atom)
+            parts.append(value if scale == 1 else self.part("product", "", (self.constant(scale, dtype), value), dtype))
+        if not parts:
+            return self.constant(index.offset, dtype)
+        total = parts[0]
+        if len(parts) > 1 or total.kind == "product":
+            total = self.value(Code(""), tuple(parts), dtype, 1, kind="sum")
+        return self.part("sum", "", (total, self.constant(index.offset, dtype)), dtype) if index.offset else total
+
+    def _atom(self, atom: Atom) -> Value:
+        if isinstance(atom, Var):
+            return self._values[atom]
+        assert isinstance(atom, Op)
+        dtype, inner, n = self.index_dtype, atom.inner, atom.n
+        if atom.kind == "clamp":
+            value = self.apply("maximum", self.index(inner), 0) if inner.low < 0 else self.index(inner)
+            return self.apply("minimum", value, n - 1) if inner.high >= n else value
+        # C rounds towards zero, and divides unsigned numbers faster, so the dividend is first made positive.
+        lift = -min(inner.low // n, 0)
+        operands = self.index(inner + lift * n), self.constant(n, dtype)
+        if atom.kind == "%" and inner.high + lift * n < 2 * n:
+            return self.emit(Code("({0} < {1} ? {0} : {0} - {1})"), *operands, dtype=dtype)
+        plain, sign = type_name(unsigned(dtype)), "/" if atom.kind == "//" else "%"
+        value = self.emit(Code(f"(({type_name(dtype)})(({plain}){{0}} {sign} ({plain}){{1}}))"), *operands, dtype=dtype)
+        return self.apply("subtract", value, lift) if lift and atom.kind == "//" else value
+
+    def position(self, index: Index, dtype: DType) -> Value:
+        """An index as a value of `dtype`, in every lane."""
+        lane = lane_of(index)
+        if lane is None:
+            return self.cast(self.index(index), dtype) if index.terms else self.constant(index.offset, dtype)
+        if (stride := index.stride(lane)) is None:
+            return self.pack([self.position(self.at_lane(index, lane, k), dtype) for k in range(lane.extent)])
+        steps = ", ".join(arithmetic.constant(np.array(k).astype(dtype)[()]).template for k in range(lane.extent))
+        ramp = self.leaf("c", f"(({type_name(dtype, lane.extent)})({steps}))", dtype, lane.extent)
+        first = self.position(index - Index.of(lane) * stride, dtype)
+        return self.apply("add", first, self.apply("multiply", ramp, stride))
+
+    def nonnegative(self, index: Index) -> Value:
+        if index.low >= 0 or index.high < 0:
+            return self.constant(index.low >= 0, BOOL)
+        if (lane := lane_of(index)) and not lane_of(coarse := index // lane.extent):
+            index, lane = coarse, None
+        dtype = self.index_dtype if lane is None else INT32 if max(-index.low, index.high) < 2**30 else INT64
+        return self.apply("greater_equal", self.position(index, dtype), 0)
+
+    @contextmanager
+    def loop(self, count: Index) -> Iterator[Index]:
+        if count == Index(1):
+            yield ZERO
+        else:
+            with self.block(
+                "loop",
+                self.emit(Code("({0})"), self.index(count), dtype=self.index_dtype)
+                if count.terms
+                else self.index(count),
+            ) as counter:
+                yield self.named(counter, count.high)
+
+    @contextmanager
+    def when(self, condition: Value) -> Iterator[None]:
+        if condition.number:
+            yield
+        else:
+            with self.block("if", condition):
+                yield
+
+    def any_lane(self, condition: Value) -> Value:
+        return condition if condition.lanes == 1 else self.emit(Code("any({0})"), condition, dtype=BOOL)
+
+    def barrier(self) -> None:
+        if self.group_size > 1:
+            self.do(Code("barrier(CLK_LOCAL_MEM_FENCE)"))

@@ -1,0 +1,155 @@
+"""Loads and stores, as wide as their addresses allow. No load leaves its array, whatever the address."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import cache
+from typing import NamedTuple
+
+from plait.codegen import arithmetic
+from plait.codegen.ctext import Code, storage_dtype, type_name
+from plait.codegen.machine import Machine, lane_index, lane_of
+from plait.codegen.statements import Value
+from plait.ir.index import ZERO, Index, Op, Var, combine, variables
+from plait.ir.spec import DType
+
+_WIDEST_SHUFFLED_STRIDE = 4
+
+
+class Tensor(NamedTuple):
+    name: str
+    dtype: DType
+    size: int
+    space: str = "global"
+
+
+def load(m: Machine, tensor: Tensor, address: Index) -> Value:
+    lane = lane_of(address)
+    if lane is None:
+        return _element(m, tensor, address)
+    lanes, stride = lane.extent, address.stride(lane)
+    if stride is None and m.target.is_cpu and (smooth := _straighten(m, address, lane)):
+        with m.lazily():
+            sides = load(m, tensor, smooth[0]), _gather(m, tensor, address, lane)
+        return m.emit(Code("({0} ? {1} : {2})"), smooth[1], *sides, dtype=tensor.dtype, lanes=lanes)
+    if stride is None:
+        return _gather(m, tensor, address, lane)
+    first = address - Index.of(lane) * stride
+    if stride == 1 and (m.target.is_cpu or (_is_aligned(m, tensor, first, lanes) and _fits(tensor, first, lanes))):
+        return _vector(m, tensor, first, lanes)
+    if m.target.is_cpu and abs(stride) <= _WIDEST_SHUFFLED_STRIDE:
+        # The channels of interleaved data all come from the same few vectors.
+        start = (first if stride > 0 else first + stride * (lanes - 1)) - first.offset % abs(stride)
+        places = [divmod(first.offset + k * stride - start.offset, lanes) for k in range(lanes)]
+        return m.pack([m.lane(_vector(m, tensor, start + window * lanes, lanes), k) for window, k in places])
+    return _gather(m, tensor, address, lane)
+
+
+def _gather(m: Machine, tensor: Tensor, address: Index, lane: Var) -> Value:
+    return m.pack([_element(m, tensor, m.at_lane(address, lane, k)) for k in range(lane.extent)])
+
+
+def _straighten(m: Machine, address: Index, lane: Var) -> tuple[Index, Value] | None:
+    """An affine address, and the condition under which it is the same: that the vector does not wrap around."""
+    parts, condition = [], m.nonnegative(ZERO)
+    for atom, scale in address.terms.items():
+        part = Index.of(atom)
+        if not isinstance(atom, Var) and lane in variables(atom):
+            if (
+                not isinstance(atom, Op)
+                or atom.kind == "clamp"
+                or atom.inner.stride(lane) != 1
+                or atom.n < 2 * lane.extent
+            ):
+                return None
+            first = atom.inner - Index.of(lane)
+            part = first // atom.n if atom.kind == "//" else first % atom.n + Index.of(lane)
+            condition = m.apply("bitwise_and", condition, m.nonnegative(first % atom.n * -1 + (atom.n - lane.extent)))
+        parts.append((part, scale))
+    return combine(parts, address.offset), condition
+
+
+def _is_aligned(m: Machine, tensor: Tensor, first: Index, lanes: int) -> bool:
+    return not m.target.is_cpu and first.multiple_of(lanes) and lanes * tensor.dtype.itemsize <= m.target.alignment
+
+
+def _fits(tensor: Tensor, first: Index, lanes: int) -> bool:
+    """Whether an aligned vector lies either wholly inside the tensor or wholly outside it."""
+    return tensor.size % lanes == 0 or first.high + lanes <= tensor.size
+
+
+def _element(m: Machine, tensor: Tensor, address: Index) -> Value:
+    """On a GPU, an element whose place in an aligned vector is known comes from that vector, as its neighbours do."""
+    lanes = min(m.target.alignment // tensor.dtype.itemsize, 16) if address.terms else 1
+    while lanes > 1:
+        first = address - address.offset % lanes
+        if first.multiple_of(lanes) and _fits(tensor, first, lanes):
+            return m.lane(_vector(m, tensor, first, lanes), address.offset % lanes)
+        lanes //= 2
+    return _vector(m, tensor, address, 1)
+
+
+def _vector(m: Machine, tensor: Tensor, first: Index, lanes: int) -> Value:
+    dtype, stored = tensor.dtype, storage_dtype(tensor.dtype)
+    aligned = _is_aligned(m, tensor, first, lanes)
+    code = arithmetic.load(dtype, lanes, m.target, aligned, tensor.space)
+    if aligned or lanes == 1:
+        first = (first // lanes).clamp(tensor.size // lanes) * lanes
+    operands: tuple[Value, ...] = (_lvalue(m, tensor, first),)
+    if not aligned and lanes > 1 and (first.low < 0 or first.high + lanes > tensor.size):
+        inside = m.apply("bitwise_and", m.nonnegative(first), m.nonnegative(first * -1 + (tensor.size - lanes)))
+        edge = _edge_load(stored, lanes, tensor.space)
+        code = Code(f"({{1}} ? {code.template} : {edge.template})", edge.helpers)
+        operands += (inside, _lvalue(m, tensor, ZERO), m.index(first), m.constant(tensor.size - 1, m.index_dtype))
+    value = m.value(code, operands, stored, lanes, reads="constant" if tensor.space == "global" else "changing")
+    return m.emit(arithmetic.from_storage(dtype, lanes, m.target), value, dtype=dtype, lanes=lanes)
+
+
+@cache
+def _edge_load(stored: DType, lanes: int, space: str) -> Code:
+    """A vector that hangs over an end of its array."""
+    scalar, vector = type_name(stored), type_name(stored, lanes)
+    helper = f"""\
+__attribute__((noinline, cold)) {vector} edge_{space}_{vector}(__{space} const {scalar} *array, long first, long last) {{
+  {scalar} values[{lanes}];
+  for (int k = 0; k < {lanes}; ++k) values[k] = array[clamp(first + k, 0L, last)];
+  return vload{lanes}(0, values);
+}}"""
+    return Code(f"edge_{space}_{vector}(&{{2}}, {{3}}, {{4}})", (helper,))
+
+
+def _lvalue(m: Machine, tensor: Tensor, address: Index) -> Value:
+    return m.part("element", tensor.name, (m.index(address),), storage_dtype(tensor.dtype))
+
+
+def store(m: Machine, tensor: Tensor, items: Iterable[tuple[Index, Value]]) -> None:
+    """Write values at their addresses. Scattered elements that turn out to be neighbours go as one vector."""
+    scattered: dict[Index, dict[int, Value]] = defaultdict(dict)
+    for address, value in items:
+        lane = lane_of(address)
+        if lane and address.stride(lane) == 1:
+            first = address - lane_index(lane.extent)
+            if m.target.is_cpu or _is_aligned(m, tensor, first, lane.extent):
+                _write(m, tensor, first, m.widen(value, lane.extent))
+                continue
+        for k in range(lane.extent if lane else 1):
+            place = m.at_lane(address, lane, k) if lane else address
+            scattered[place - place.offset][place.offset] = m.lane(value, k)
+    widest = min(m.target.vector_bytes // tensor.dtype.itemsize, 16)
+    for base, values in scattered.items():
+        while values:
+            offset, lanes = min(values), widest
+            while lanes > 1 and not (
+                all(offset + k in values for k in range(lanes))
+                and (m.target.is_cpu or _is_aligned(m, tensor, base + offset, lanes))
+            ):
+                lanes //= 2
+            _write(m, tensor, base + offset, m.pack([values.pop(offset + k) for k in range(lanes)]))
+
+
+def _write(m: Machine, tensor: Tensor, first: Index, value: Value) -> None:
+    dtype, lanes = tensor.dtype, value.lanes
+    stored = m.emit(arithmetic.to_storage(dtype, lanes, m.target), value, dtype=storage_dtype(dtype), lanes=lanes)
+    code = arithmetic.store(dtype, lanes, m.target, _is_aligned(m, tensor, first, lanes), tensor.space)
+    m.do(code, _lvalue(m, tensor, first), stored)

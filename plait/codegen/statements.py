@@ -1,0 +1,254 @@
+"""Builds a kernel's statements in SSA form.
+
+Equal values are made once, and each in the outermost loop that has its operands. `finish` drops what is unused, folds
+single uses into their users, and gives the kernel as plain tuples with its numbers set apart.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from plait.codegen.ctext import Code, register_dtype
+from plait.ir.spec import DType
+
+_DEEPEST_EXPRESSION = 5
+
+
+class Expr(NamedTuple):
+    """By `kind`: a "name"; a "number", given by its position; an "element" of an array; a "sum" or "product" of
+    indices; or "c", a template over its operands."""
+
+    kind: str
+    text: str
+    operands: tuple[Expr, ...] = ()
+
+
+class Statement(NamedTuple):
+    """By `kind`: "let" or "set" the variable `name`; "do" an expression; "loop" so many times; or "if"."""
+
+    kind: str
+    name: str
+    expr: Expr
+    body: tuple[Statement, ...] = ()
+
+
+class Declaration(NamedTuple):
+    """By `space`: "in", "out" or "value" for parameters, "local" for an array of `size`, "let" or "mutable"."""
+
+    name: str
+    space: str
+    dtype: DType
+    lanes: int = 1
+    size: int = 0
+
+
+class Skeleton(NamedTuple):
+    """A kernel without its numbers. Equal skeletons can share compiled code."""
+
+    declarations: tuple[Declaration, ...]
+    body: tuple[Statement, ...]
+    helpers: tuple[str, ...]
+    group_size: int
+    index_dtype: DType
+    number_dtypes: tuple[DType, ...]
+
+
+@dataclass(eq=False)
+class Scope:
+    depth: int
+    is_branch: bool = False
+    open: bool = True
+    items: list[Value | Effect] = field(default_factory=list)
+
+
+@dataclass(eq=False, slots=True)
+class Value:
+    kind: str
+    text: str
+    operands: tuple[Value, ...]
+    dtype: DType
+    lanes: int
+    scope: Scope
+    helpers: tuple[str, ...] = ()
+    number: Any = None
+    """Its value, if it is a constant."""
+    listed: bool = False
+    """Whether it is a statement of its scope, rather than always part of its users."""
+    ordered: bool = False
+    """Whether it reads memory or a variable, and so must not move past an effect."""
+
+
+class Effect(NamedTuple):
+    kind: str
+    name: str
+    value: Value
+    body: Scope | None = None
+
+
+class Builder:
+    def __init__(self, group_size: int, index_dtype: DType) -> None:
+        self.group_size, self.index_dtype = group_size, index_dtype
+        self.scopes = [Scope(0)]
+        self.declarations: dict[str, Declaration] = {}
+        self._known: dict[tuple[Any, ...], Value] = {}
+        self._lazy = False
+
+    def declare(self, prefix: str, space: str, dtype: DType, lanes: int = 1, size: int = 0) -> str:
+        name = f"{prefix}{sum(1 for _ in self.declarations) if space in ('mutable', 'local') else ''}"
+        self.declarations[name] = Declaration(name, space, dtype, lanes, size)
+        return name
+
+    def leaf(self, kind: str, text: str, dtype: DType, lanes: int = 1, number: Any = None) -> Value:
+        key = (kind, text, dtype, lanes)
+        if key not in self._known:
+            self._known[key] = Value(kind, text, (), dtype, lanes, self.scopes[0], number=number)
+        return self._known[key]
+
+    def part(self, kind: str, text: str, operands: tuple[Value, ...], dtype: DType) -> Value:
+        """A piece of an expression that never has a name of its own."""
+        key = (kind, text, operands)
+        if key not in self._known:
+            scope = max((operand.scope for operand in operands), key=lambda s: s.depth)
+            self._known[key] = Value(kind, text, operands, dtype, 1, scope)
+        return self._known[key]
+
+    def value(
+        self, code: Code, operands: tuple[Value, ...], dtype: DType, lanes: int, kind: str = "c", reads: str = ""
+    ) -> Value:
+        """`reads` is "constant" for memory that the kernel never writes, and "changing" for anything else."""
+        key = (kind, code.template, operands, dtype, lanes)
+        if (known := self._known.get(key)) and known.scope.open:
+            return known
+        depth = max((operand.scope.depth for operand in operands), default=0)
+        if reads == "changing":
+            depth = len(self.scopes) - 1
+        # Work is hoisted out of loops, but not out of a branch alone.
+        while depth + 1 < len(self.scopes) and self.scopes[depth + 1].is_branch and not self._lazy:
+            depth += 1
+        value = Value(kind, code.template, operands, dtype, lanes, self.scopes[depth], code.helpers)
+        value.ordered = bool(reads) or any(operand.ordered and not operand.listed for operand in operands)
+        if not self._lazy:
+            value.listed = True
+            value.scope.items.append(value)
+            if reads != "changing":
+                self._known[key] = value
+        return value
+
+    @contextmanager
+    def lazily(self) -> Iterator[None]:
+        """Values made here are written out where they are used, so that `?:` evaluates only the side it takes."""
+        before, self._lazy = self._lazy, True
+        yield
+        self._lazy = before
+
+    def variable(self, prefix: str, initial: Value) -> Value:
+        name = self.declare(prefix, "mutable", register_dtype(initial.dtype), initial.lanes)
+        variable = self.leaf("name", name, initial.dtype, initial.lanes)
+        self.assign(variable, initial)
+        return variable
+
+    def read(self, variable: Value) -> Value:
+        return self.value(Code("{0}"), (variable,), variable.dtype, variable.lanes, reads="changing")
+
+    def assign(self, variable: Value, value: Value) -> None:
+        self.scopes[-1].items.append(Effect("set", variable.text, value))
+
+    def do(self, code: Code, *operands: Value) -> None:
+        call = Value("c", code.template, operands, self.index_dtype, 1, self.scopes[-1], code.helpers)
+        self.scopes[-1].items.append(Effect("do", "", call))
+
+    @contextmanager
+    def block(self, kind: str, value: Value) -> Iterator[Value]:
+        """A "loop" of `value` trips, which gives its counter, or an "if"."""
+        scope = Scope(len(self.scopes), is_branch=kind == "if")
+        name = self.declare("i", "mutable", self.index_dtype) if kind == "loop" else ""
+        self.scopes.append(scope)
+        yield Value("name", name, (), self.index_dtype, 1, scope)
+        self.scopes.pop().open = False
+        self.scopes[-1].items.append(Effect(kind, name, value, scope))
+
+    def finish(self) -> tuple[Skeleton, tuple[np.generic, ...]]:
+        return _Finisher(self).result()
+
+
+class _Finisher:
+    def __init__(self, builder: Builder) -> None:
+        self.builder = builder
+        self.uses: dict[Value, list[tuple[Scope, int, int]]] = {}
+        """For each use of a value: the scope, the number of effects after it there, and its depth in an expression."""
+        self.named: dict[Value, str] = {}
+        self.declarations = dict(builder.declarations)
+        self.helpers: dict[str, None] = {}
+        self.numbers: dict[Value, int] = {}
+
+    def result(self) -> tuple[Skeleton, tuple[np.generic, ...]]:
+        builder = self.builder
+        self._count(builder.scopes[0])
+        body = self._statements(builder.scopes[0])
+        numbers = tuple(value.number for value in self.numbers)
+        declarations, dtypes = tuple(self.declarations.values()), tuple(number.dtype for number in numbers)
+        skeleton = Skeleton(declarations, body, tuple(self.helpers), builder.group_size, builder.index_dtype, dtypes)
+        return skeleton, numbers
+
+    def _use(self, value: Value, place: tuple[Scope, int, int]) -> None:
+        if value.listed:
+            self.uses.setdefault(value, []).append(place)
+        else:
+            self._use_operands(value, place)
+
+    def _use_operands(self, value: Value, place: tuple[Scope, int, int]) -> None:
+        for position, operand in enumerate(value.operands):
+            for _ in range(value.text.count(f"{{{position}}}") if value.kind == "c" else 1):
+                self._use(operand, place)
+
+    def _count(self, scope: Scope) -> None:
+        effects = 0
+        for item in reversed(scope.items):
+            if isinstance(item, Effect):
+                effects += 1
+                if item.body:
+                    self._count(item.body)
+                # A loop's count and a branch's condition are named, since they are read again inside.
+                for _ in range(2 if item.body else 1):
+                    self._use(item.value, (scope, effects, 0))
+            elif uses := self.uses.get(item):
+                user, later, depth = uses[0]
+                if (
+                    len(uses) > 1
+                    or user is not scope
+                    or depth >= _DEEPEST_EXPRESSION
+                    or (item.ordered and later != effects)
+                ):
+                    self.named[item] = ""
+                    self._use_operands(item, (scope, effects, 0))
+                else:
+                    self._use_operands(item, (scope, later, depth + (item.kind == "c" and bool(item.operands))))
+
+    def _statements(self, scope: Scope) -> tuple[Statement, ...]:
+        statements = []
+        for item in scope.items:
+            if isinstance(item, Effect):
+                expr = self._expr(item.value)
+                body = self._statements(item.body) if item.body else ()
+                if body or not item.body:
+                    statements.append(Statement(item.kind, item.name, expr, body))
+            elif item in self.named:
+                expr, name = self._expr(item), f"t{len(self.declarations)}"
+                self.named[item] = name
+                self.declarations[name] = Declaration(name, "let", register_dtype(item.dtype), item.lanes)
+                statements.append(Statement("let", name, expr))
+        return tuple(statements)
+
+    def _expr(self, value: Value) -> Expr:
+        if name := self.named.get(value):
+            return Expr("name", name)
+        if value.kind == "number":
+            return Expr("number", str(self.numbers.setdefault(value, len(self.numbers))))
+        operands = tuple([self._expr(operand) for operand in value.operands])
+        self.helpers.update(dict.fromkeys(value.helpers))
+        return operands[0] if value.text == "{0}" else Expr(value.kind, value.text, operands)

@@ -1,0 +1,149 @@
+"""Schedules and groups: how a formula's loops are spread over a device, and what makes up one kernel."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from plait.ir.formula import Formula, Term, volume
+from plait.ir.index import Var
+from plait.ir.node import Node
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+@dataclass(frozen=True)
+class Split:
+    """One loop over `vars`, flattened. It advances by a tile of `threads * unroll * lanes` elements."""
+
+    vars: tuple[Var, ...]
+    lanes: int = 1
+    """Elements in one vector."""
+    unroll: int = 1
+    """Vectors that each work-item holds at once."""
+    threads: int = 1
+    """Work-items side by side, whose local ids lie `spacing` apart."""
+    spacing: int = 1
+    adjacent: bool = False
+    """Whether a work-item's vectors are neighbours. Otherwise neighbouring work-items hold neighbouring vectors."""
+    steps: int = 1
+    """For a row loop, the tiles that one work-group takes in turn."""
+    block: int = 0
+    """For an inner loop, the tiles that are summed apart before they join the total, which keeps rounding low."""
+    chunk: Var | None = None
+    """For an inner loop, a row variable that picks one of equal runs of its tiles."""
+    halo: tuple[int, int] = (0, 0)
+    """For a stencil, the elements at either end of a tile that only serve the others."""
+
+    @property
+    def extent(self) -> int:
+        return volume(self.vars)
+
+    @property
+    def tile(self) -> int:
+        return self.threads * self.unroll * self.lanes
+
+    @property
+    def tiles(self) -> int:
+        return ceil_div(self.extent, self.tile - sum(self.halo))
+
+    @property
+    def groups(self) -> int:
+        return ceil_div(self.tiles, self.steps)
+
+    def __str__(self) -> str:
+        parts = [f"{n} {name}" for name in ("steps", "threads", "unroll", "lanes") if (n := getattr(self, name)) > 1]
+        if any(self.halo):
+            parts[-1] += f" less a halo of {sum(self.halo)}"
+        if self.chunk:
+            parts.insert(0, f"{self.chunk.extent} chunks")
+        return f"{self.extent}" + (f" by {' x '.join(parts)}" if parts else "")
+
+
+Loops = tuple[Split, ...]
+"""A nest of loops, the outermost first."""
+
+
+@dataclass(frozen=True)
+class Schedule:
+    family: str
+    """map, reduce, stencil, pairwise or contraction."""
+    group_size: int
+    rows: Loops
+    inner: Mapping[Term, Loops] = field(default_factory=dict)
+    """The loops of each fold, tile and store."""
+    stream: Var | None = None
+    """The axis that a stencil slides along."""
+
+    @property
+    def groups(self) -> int:
+        return math.prod(split.groups for split in self.rows)
+
+    def __str__(self) -> str:
+        inner = dict.fromkeys(", ".join(map(str, loops)) for loops in self.inner.values() if loops)
+        return "; ".join([f"{self.family} over {', '.join(map(str, self.rows)) or 'one row'}", *inner])
+
+
+@dataclass(frozen=True)
+class Nest:
+    formula: Formula
+    schedule: Schedule
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """One kernel. Its nests are independent, and each gets its own range of work-groups."""
+
+    stage: str
+    """ "prepare" runs once, on constants alone; "run" on every call."""
+    components: tuple[Node, ...]
+    nests: tuple[Nest, ...]
+    boundaries: tuple[tuple[Node, str], ...] = ()
+    """Outputs that other groups read, each with the reason why it was not fused into them."""
+
+    def _tensors(self, *kinds: str) -> tuple[Node, ...]:
+        return tuple(dict.fromkeys(t.param for nest in self.nests for t in nest.formula.of_kind(*kinds)))
+
+    @cached_property
+    def inputs(self) -> tuple[Node, ...]:
+        return self._tensors("load", "scalar")
+
+    @cached_property
+    def outputs(self) -> tuple[Node, ...]:
+        return self._tensors("store")
+
+    @property
+    def arguments(self) -> tuple[Node, ...]:
+        """The tensors that the kernel is given."""
+        return self.inputs + self.outputs
+
+    @property
+    def intermediates(self) -> tuple[Node, ...]:
+        """The values that live only in its registers and tiles."""
+        return tuple(node for node in self.components if node not in self.outputs)
+
+    @property
+    def group_size(self) -> int:
+        return max(nest.schedule.group_size for nest in self.nests)
+
+    @property
+    def work_groups(self) -> int:
+        return sum(nest.schedule.groups for nest in self.nests)
+
+    @property
+    def traffic(self) -> int:
+        """The least bytes that it must move: each element that it reads or writes, once."""
+        touched: Counter[Node] = Counter()
+        for t in (t for nest in self.nests for t in nest.formula.of_kind("load", "store")):
+            touched[t.param] += volume({*t.index[0].free, *t.vars})
+        return sum(min(count, node.size) * node.dtype.itemsize for node, count in touched.items())
+
+    @property
+    def tiles(self) -> int:
+        """How many local arrays hold the intermediates that do not live in registers."""
+        return sum(len(set(nest.formula.slots.values())) for nest in self.nests)

@@ -1,0 +1,169 @@
+"""Whether, and how, a group should compute a node itself: legality first, then profit."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from plait.ir.formula import volume
+from plait.ir.index import Index, Point, Var
+from plait.ir.node import Node
+from plait.ir.options import GroupLimits
+from plait.ir.primitives import Concatenate, Reduce, Update
+from plait.passes import halos
+from plait.passes.costs import SHORT, TINY, Cone, folded, is_wide_product, length_of
+from plait.passes.drafts import Draft, Halo, Site
+from plait.passes.profiles import Profile
+from plait.passes.sites import free_in, fresh_point
+
+_DEEPEST_CHOICE = 24
+_SPARE_ARGUMENTS = 24
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The changes that adding a node makes to a draft."""
+
+    rows: tuple[Var, ...]
+    whole_rows: bool = False
+    tile: Point | None = None
+    halo: Halo | None = None
+    repeats: float = 0
+    """How many elements are computed beyond one pass over the node."""
+
+
+@dataclass(frozen=True)
+class Admission:
+    profile: Profile
+    limits: GroupLimits
+    cones: dict[Node, Cone]
+
+    def over_limits(self, components: int, outputs: int, operands: int) -> str | None:
+        if components > self.limits.max_components:
+            return f"the group is at its limit of {self.limits.max_components} components"
+        if outputs > self.limits.max_outputs:
+            return f"the group is at its limit of {self.limits.max_outputs} outputs"
+        if outputs + operands > self.profile.target.max_arguments - _SPARE_ARGUMENTS:
+            return "the kernel would take too many arguments"
+        return None
+
+    def plan(self, node: Node, draft: Draft, sites: Collection[Site], stored: bool = False) -> Plan | str:
+        """How `draft` would compute `node` at `sites`, or why it should not. Nothing is changed."""
+        components = len(draft.components) + (folded(node) not in draft.components)
+        operands = len(draft.operands) + len(folded(node).args)
+        if refusal := self.over_limits(components, len(draft.stores) + stored, operands):
+            return refusal
+        choice = Concatenate | Update
+        if isinstance(node.op, choice) and sum(isinstance(c.op, choice) for c in draft.components) >= _DEEPEST_CHOICE:
+            return "the group already chooses among many pieces"
+        cone, points = self.cones[node], dict.fromkeys(site.point for site in sites)
+        repeats = sum(max(self._count(node, draft, s) for s in sites if s.point == p) for p in points) - node.size
+        if length_of(node) <= TINY and repeats <= 0 and len(points) == 1:
+            return Plan(draft.rows)
+        cheap = (len(points) - 1) * cone.instructions <= self.profile.stage_cost and not stored
+        if length_of(node) <= TINY and not cheap and (stage := halos.stage(node, draft, points, self.profile)):
+            return stage if isinstance(stage, str) else Plan(draft.rows, tile=stage.point, halo=stage.halo)
+        if cone.reduction is None:
+            return Plan(draft.rows, repeats=max(repeats, 0))
+        plan = self._follow_reduction(node, cone.reduction, draft, sites, repeats)
+        tiled = isinstance(plan, str) or (len(sites) > 1 and not free_in(next(iter(points))) <= set(plan.rows))
+        return (self._tile(node, draft, sites) if tiled and not stored else None) or plan
+
+    @staticmethod
+    def _count(node: Node, draft: Draft, site: Site) -> int:
+        """How many elements of `node` the site computes, given that each is hoisted out of loops that it ignores."""
+        used = free_in(site.point)
+        count = volume(used)
+        if all(len(index.terms) <= 1 and all(isinstance(a, Var) for a in index.terms) for index in site.point):
+            count = min(count, node.size)
+        return count * volume(_spare(draft, site))
+
+    def _follow_reduction(
+        self, node: Node, reduction: Node, draft: Draft, sites: Collection[Site], repeats: int
+    ) -> Plan | str:
+        """The plan for a reduction, or for elementwise work on its result, neither of which may be repeated."""
+        point = next(iter(sites)).point
+        used, name = free_in(point), folded(reduction).op.label
+        if any(site.point != point for site in sites) or volume(used) > node.size:
+            return f"its {name} would be computed more than once"
+        if draft.halos:
+            return "a stencil holds no long reduction"
+        spare = frozenset().union(*(_spare(draft, site) for site in sites))
+        if draft.product or (is_wide_product(reduction) and (draft.folds or spare or used != set(draft.rows))):
+            return "a wide product sets its own schedule"
+        if used <= set(draft.rows):
+            rows = tuple(var for var in draft.rows if var in used or var not in spare)
+            outside = [len(site.context) == 1 or used <= site.context[0] for site in sites]
+            if rows != draft.rows and (draft.folds or draft.tiles or not all(outside)):
+                return f"the group's rows are not those of the {name}"
+            whole_rows = bool(spare) or any(len(site.context) > 1 or site.context[0] - set(rows) for site in sites)
+            if whole_rows and not self.fills_device(rows, max(draft.work, node.size * length_of(reduction)), reduction):
+                return f"its {name} has too few rows to fill the device"
+            return Plan(rows, whole_rows)
+        if repeats > 0:
+            return f"its {name} would be computed more than once"
+        streams = self.cones[reduction].nbytes * TINY > reduction.spec.nbytes * length_of(reduction)
+        if streams and length_of(reduction) > SHORT:
+            return f"its {name} reads long rows, and needs a loop of its own"
+        return Plan(draft.rows)
+
+    def fills_device(self, rows: Collection[Var], work: int, reduction: Node | None = None) -> bool:
+        """Whether one work-group for each row beats a second kernel that reads the data again."""
+        groups, nbytes, profile = float(volume(rows)), 8 * work, self.profile
+        if reduction is not None and isinstance(op := folded(reduction).op, Reduce) and length_of(reduction) > SHORT:
+            after = math.prod(reduction.shape[op.axes[-1] + 1 :])
+            # Columns are taken several at a time, and are too long to stay in registers.
+            groups, nbytes = groups / min(after, 32), nbytes * (2 if after > 1 else 1)
+        return profile.moving_with(groups, nbytes) <= 2 * profile.launch + profile.moving(12 * work)
+
+    def _tile(self, node: Node, draft: Draft, sites: Collection[Site]) -> Plan | None:
+        """Compute all of a small node once for each row, if that takes less time than a launch."""
+        if draft.halos or draft.product:
+            return None
+        first, profile = next(iter(sites)).point, self.profile
+        inner = frozenset().union(*(level for site in sites for level in site.context[1:]))
+        shared: dict[int, Var] = {}
+        for axis, (index, extent) in enumerate(zip(first, node.shape, strict=True)):
+            var = index.atom
+            plain = isinstance(var, Var) and var.extent == extent and var not in inner and var not in shared.values()
+            if isinstance(var, Var) and plain and var in draft.rows and all(s.point[axis] == index for s in sites):
+                shared[axis] = var
+        rows = tuple(var for var in draft.rows if var in shared.values())
+        reduction = self.cones[node].reduction
+        work = max(draft.work, reduction.size * length_of(reduction) if reduction else 0)
+        waves = max(volume(rows) / profile.target.compute_units / (1 if profile.target.is_cpu else 4), 1)
+        seconds = waves * 4 * work / volume(rows) / profile.lone_bandwidth
+        held = sum(tile.size * max(tile.dtype.itemsize, 4) for tile in (node, *draft.tiles)) / volume(rows)
+        if seconds > 2 * profile.launch or held > profile.target.local_bytes / 2:
+            return None
+        fresh = iter(fresh_point([n for axis, n in enumerate(node.shape) if axis not in shared], rows))
+        general = (Index.of(shared[axis]) if axis in shared else next(fresh) for axis in range(len(node.shape)))
+        return Plan(rows, True, tuple(general))
+
+    def repeating_pays(self, node: Node, plans: Collection[Plan], stored_for_free: bool) -> bool:
+        """Whether computing `node` wherever it is needed beats storing it once."""
+        cone, profile = self.cones[node], self.profile
+        repeats = sum(plan.repeats for plan in plans) + (len(plans) - 1) * node.size
+        if repeats <= 0:
+            return True
+        if cone.reduction is not None:
+            return False
+        again = profile.computing(repeats * cone.instructions * max(node.dtype.itemsize / 4, 1))
+        again += profile.moving((len(plans) - 1) * cone.nbytes)
+        once = profile.moving((len(plans) + (not stored_for_free)) * node.spec.nbytes)
+        return again <= once + (0 if stored_for_free else profile.launch)
+
+
+def _spare(draft: Draft, site: Site) -> frozenset[Var]:
+    """The variables of the loops that repeat the site's work."""
+    used = free_in(site.point)
+    depth = max((level for level, variables in enumerate(site.context) if variables & used), default=0)
+    around = frozenset(draft.rows) if used <= set(draft.rows) else frozenset().union(*site.context[: depth + 1])
+    spare, copies = set(around - used), 1
+    # Short row variables get unrolled, and then their copies share the work.
+    for var in sorted(spare.intersection(draft.rows), key=lambda var: var.extent):
+        if copies * var.extent <= (SHORT // 2 if depth else TINY):
+            copies *= var.extent
+            spare.remove(var)
+    return frozenset(spare)

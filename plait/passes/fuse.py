@@ -1,0 +1,227 @@
+"""Fusion: partitions a graph into groups, from its outputs back to its inputs.
+
+When a node's turn comes, every place that needs it is known. It is then computed in all of those places, or stored
+once: by a group that needs it anyway if there is one, otherwise by a new group.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from plait.ir.build import is_reshape, through_views
+from plait.ir.formula import volume
+from plait.ir.graph import Graph, post_order
+from plait.ir.index import Point, axes_of
+from plait.ir.node import Node
+from plait.ir.options import GroupLimits
+from plait.ir.primitives import Input, Iota, Literal, Result, View
+from plait.passes import halos
+from plait.passes.admission import Admission, Plan
+from plait.passes.costs import TINY, cones, folded, is_wide_product, length_of
+from plait.passes.drafts import Draft, Site
+from plait.passes.profiles import Profile
+from plait.passes.sites import free_in, fresh_point, lookups, reads, variables_of
+
+Needs = dict[Draft, dict[Site, None]]
+_MOST_SITES = 64
+_MERGE_TRIES = 4
+
+
+@dataclass
+class Partition:
+    drafts: list[Draft] = field(default_factory=list)
+    """In an order in which they can run."""
+    results: list[Node] = field(default_factory=list)
+    """For each output of the graph, the tensor that holds it."""
+    reasons: dict[Node, str] = field(default_factory=dict)
+    """Why each tensor that passes between groups is stored."""
+
+
+def fuse(graph: Graph, profile: Profile, limits: GroupLimits) -> Partition:
+    return _Fuser(graph, Admission(profile, limits, cones(graph))).run()
+
+
+class _Fuser:
+    def __init__(self, graph: Graph, admission: Admission) -> None:
+        self.graph, self.admission = graph, admission
+        self.needs: dict[Node, Needs] = defaultdict(lambda: defaultdict(dict))
+        self.homes: dict[Node, Draft] = {}
+        self.results: dict[Node, None] = {}
+        self.partition = Partition()
+
+    def run(self) -> Partition:
+        self.partition.results = [self._result(output) for output in self.graph.outputs]
+        for node in reversed(self.graph.nodes):
+            if node in self.needs or (node in self.results and node not in self.homes and node.size):
+                self._place(node)
+
+        def writers(draft: Draft) -> list[Draft]:
+            return sorted(draft.writers, key=lambda writer: min(self.graph.ids.get(n, 0) for n in writer.stores))
+
+        last = [self.homes[node].current() for node in self.partition.results if node.size]
+        self.partition.drafts = post_order(last, writers)
+        for draft in self.partition.drafts:
+            halos.stage_loads(draft, self.admission.profile)
+        return self.partition
+
+    def _result(self, output: Node) -> Node:
+        """The node that is stored as `output`. It is a copy where the output is an input, a constant or a repeat."""
+        node = output.args[0] if is_reshape(output) else output
+        if isinstance(node.op, View | Input | Literal | Iota) or node in self.results or self._is_prepared(node):
+            node = Node(View(output.shape, axes_of(output.shape)), output, source=output.source)
+            if node.size:
+                self._start(node, "run")
+        self.results[node] = None
+        return node
+
+    def _is_prepared(self, node: Node) -> bool:
+        """Whether to compute the node once and keep it: it is constant, and not much larger than what it comes from."""
+        cone = self.admission.cones[node]
+        return cone.constant and 0 < node.spec.nbytes <= TINY * cone.nbytes
+
+    def _place(self, node: Node) -> None:
+        needs = self._merge_readers(node)
+        if isinstance(node.op, Input):
+            for draft, sites in needs.items():
+                draft.reads[node] = [site.point for site in sites]
+            return
+        if len(node.specs) > 1:  # Its results have been admitted in its name.
+            for draft, sites in needs.items():
+                self._add(node, draft, list(sites), Plan(draft.rows))
+            return
+        if self._is_prepared(node) and any(draft.stage == "run" for draft in needs):
+            return self._store(node, needs, "prepare", "it depends on constants alone, so it is computed once")
+        stage = "run" if node in self.results or any(draft.stage == "run" for draft in needs) else "prepare"
+        reason = "it is a result"
+        if node not in self.results:
+            plans = {draft: self.admission.plan(node, draft, sites) for draft, sites in needs.items()}
+            accepted = {draft: plan for draft, plan in plans.items() if isinstance(plan, Plan)}
+            reason = next((plan for plan in plans.values() if isinstance(plan, str)), "")
+            housed = len(needs) > 1 and self._home(node, needs, stage) is not None
+            if not reason and self.admission.repeating_pays(node, accepted.values(), housed):
+                if all(plan.tile or len(needs[draft]) <= _MOST_SITES for draft, plan in accepted.items()):
+                    for draft, plan in accepted.items():
+                        self._add(node, draft, list(needs[draft]), plan)
+                    return
+            reason = reason or "computing it at each use would cost more than storing it"
+        self._store(node, needs, stage, reason)
+
+    def _store(self, node: Node, needs: Needs, stage: str, reason: str) -> None:
+        if found := self._home(node, needs, stage):
+            home, point, plan = found
+            home.stores[node] = point
+            self.homes[node] = home
+            self._add(node, home, [*needs[home], Site(point, (free_in(point),))], plan)
+        else:
+            home = self._start(node, stage)
+        for reader in needs:
+            if reader is not home:
+                home.precede(reader)
+                reader.reads[node] = [site.point for site in needs[reader]]
+                self.partition.reasons[node] = reason
+
+    def _home(self, node: Node, needs: Needs, stage: str) -> tuple[Draft, Point, Plan] | None:
+        """A group that needs every element of `node`, and can store it before the others run."""
+        for draft, sites in sorted(needs.items(), key=lambda need: -need[0].height)[:_MERGE_TRIES]:
+            point = fresh_point(node.shape) if draft.halos or len(sites) > 1 else next(iter(sites)).point
+            if len({site.point for site in sites}) == 1 and not draft.halos:
+                point = next(iter(sites)).point
+            variables = variables_of(point)
+            covers = [var.extent for var in variables] == [n for n in node.shape if n > 1]
+            if draft.stage != stage or not covers or len(set(variables)) < len(variables):
+                continue
+            own = Site(point, (frozenset(variables),))
+            plan = self.admission.plan(node, draft, dict.fromkeys([*sites, own]), stored=True)
+            if isinstance(plan, str) or plan.repeats > 0 or not set(plan.rows) <= set(variables):
+                continue
+            beyond = set(variables) - set(plan.rows)
+            if beyond and (draft.halos or draft.product or not any(beyond <= c for s in sites for c in s.context)):
+                continue
+            if plan.tile is None and any(site.point != point for site in sites):
+                continue
+            if not any(other.feeds(draft) for other in needs if other is not draft):
+                return draft, point, plan
+        return None
+
+    def _start(self, node: Node, stage: str) -> Draft:
+        point = fresh_point(node.shape)
+        draft = self.homes[node] = Draft(stage, variables_of(point), node.size, {node: point})
+        site = Site(point, (free_in(point),))
+        if isinstance(node.op, View):
+            self._need(*through_views(node, point), draft, site.context)
+        else:
+            self._add(node, draft, [site], Plan(draft.rows))
+        return draft
+
+    def _add(self, node: Node, draft: Draft, sites: list[Site], plan: Plan) -> None:
+        """Make `node` a component of `draft`, and note what that needs in turn."""
+        draft.components[folded(node)] = None
+        draft.operands.discard(node)
+        draft.rows = plan.rows
+        draft.whole_rows |= plan.whole_rows
+        if plan.tile is not None:
+            draft.tiles[node] = plan.tile
+            variables, rows = free_in(plan.tile), frozenset(draft.rows)
+            sites = [Site(plan.tile, (variables,) if plan.halo else (variables & rows, variables - rows))]
+        if plan.halo is not None:
+            draft.halos[node] = plan.halo
+        long = length_of(node) > TINY
+        draft.folds |= long
+        draft.product |= is_wide_product(node) and not draft.tiles
+        for point, context in dict.fromkeys(sites):
+            operands, loop = reads(node, point)
+            if long and not isinstance(node.op, Result):
+                used = free_in(point)
+                outer = used & set(draft.rows)
+                context = (outer, used - outer, frozenset(loop)) if used - outer else (outer, frozenset(loop))
+                draft.work = max(draft.work, volume(used) * volume(loop))
+            for operand, at in operands:
+                self._need(operand, at, draft, context)
+
+    def _need(self, node: Node, point: Point, draft: Draft, context: tuple[frozenset, ...]) -> None:
+        for operand, at in (*lookups(point), (node, point)):
+            if not isinstance(operand.op, Literal | Iota):
+                self.needs[operand][draft][Site(at, context)] = None
+                draft.operands.add(operand)
+
+    def _merge_readers(self, node: Node) -> Needs:
+        """Join the groups that need `node`, where they can run as one, so that they share it."""
+        needs: Needs = {}
+        for draft, sites in self.needs.pop(node, {}).items():
+            needs.setdefault(draft.current(), {}).update(sites)
+        kept: list[Draft] = []
+        for draft in sorted(needs, key=lambda draft: len(draft.rows)):
+            for host in kept[-_MERGE_TRIES:]:
+                shared = {site.point for site in needs[host]} & {site.point for site in needs[draft]}
+                if self._can_merge(host, draft, shared):
+                    host.absorb(draft)
+                    needs[host].update(needs.pop(draft))
+                    break
+            else:
+                kept.append(draft)
+        return needs
+
+    def _can_merge(self, host: Draft, guest: Draft, shared: set[Point]) -> bool:
+        if host.stage != guest.stage or host.product or guest.product:
+            return False
+        sizes = len(host.components | guest.components), len(host.stores) + len(guest.stores)
+        if self.admission.over_limits(*sizes, len(host.operands | guest.operands)):
+            return False
+        # A node is a tile, a plain component or a tensor to a group, and never two of those.
+        if any(host.tiles.get(node) != guest.tiles.get(node) for node in host.components if node in guest.components):
+            return False
+        if stages := list((host.halos | guest.halos).values()):
+            fits = host.rows == guest.rows and not (host.folds or guest.folds)
+            fits &= len(host.tiles | guest.tiles) == len(stages)
+            fits &= all(stage.lags.keys() == stages[0].lags.keys() for stage in stages)
+            fits = fits and not halos.too_deep(stages, host.rows, self.admission.profile)
+        elif set(host.rows) == set(guest.rows):
+            fits = not (host.tiles or guest.tiles) or host.tiles.keys().isdisjoint(guest.tiles)
+            fits &= bool(shared) or not (host.folds or guest.folds)
+        else:
+            inside = set(host.rows) < set(guest.rows) and not guest.folds and not guest.tiles
+            fits = inside and host.folds and any(free_in(point) == set(guest.rows) for point in shared)
+        if fits and (host.whole_rows or guest.whole_rows):
+            fits = self.admission.fills_device(host.rows, max(host.work, guest.work))
+        return fits and not host.feeds(guest) and not guest.feeds(host)

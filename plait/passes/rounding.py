@@ -1,0 +1,78 @@
+"""Where rounding may differ from NumPy's: fused multiply-adds, and terms that only feed a sum.
+
+Both are decided on the graph, so a value has the same bits in every kernel that computes it.
+"""
+
+from plait.ir import build
+from plait.ir.elementwise import OPERATIONS
+from plait.ir.graph import Graph
+from plait.ir.node import Node
+from plait.ir.primitives import Cast, Contraction, Elementwise, Reduce, View
+from plait.ir.spec import BOOL, FLOAT32, FLOAT64
+from plait.passes.rewrite import Context, Rule, rule
+from plait.passes.simplify import fold_constants, name_of, uniform_value
+
+RULES: list[Rule] = [Rule(Elementwise, fold_constants)]
+_ROUNDINGS = ("floor", "ceil", "trunc", "rint", "floor_divide", "remainder", "fmod")
+
+
+def _feeds_decision(node: Node, context: Context) -> bool:
+    """Whether the last bit of `node` could flip a comparison, a rounding or an integer cast."""
+    pending = context.users(node)
+    while pending:
+        user = pending.pop()
+        if isinstance(user.op, View):
+            pending += context.graph.users[user]
+        elif isinstance(user.op, Cast) and user.dtype.kind != "f":
+            return True
+        elif (name := name_of(user)) and (name in _ROUNDINGS or OPERATIONS[name].result == BOOL):
+            return True
+    return False
+
+
+def _may_cancel(name: str | None, left: Node, right: Node) -> bool:
+    """Whether two products could be equal and opposite by symmetry, where rounding only one would leave a residue."""
+    if name == "subtract":
+        return True
+    if left.args[0] is left.args[1] and right.args[0] is right.args[1]:
+        return False
+    weights = [[value for arg in p.args if (value := uniform_value(arg)) is not None] for p in (left, right)]
+    return not all(weights) or abs(weights[0][0]) == abs(weights[1][0])
+
+
+@rule(Elementwise, RULES)
+def fuse_multiply_add(node: Node, context: Context) -> Node | None:
+    """A product with one use is added without being rounded first."""
+    name = name_of(node)
+    if name not in ("add", "subtract") or node.dtype not in (FLOAT32, FLOAT64) or not context.profile.target.fma:
+        return None
+    products = [arg for arg in node.args if name_of(arg) == "multiply"]
+    if (len(products) == 2 and _may_cancel(name, *products)) or _feeds_decision(node, context):
+        return None
+    for product in reversed(products):
+        if product.shape == node.shape and context.used_once(product):
+            (a, b), first = product.args, product is node.args[0]
+            c = node.args[1 if first else 0]
+            if name == "subtract" and first:
+                c = build.apply("negative", c, source=node.source)
+            elif name == "subtract":
+                a, b = (a, b) if uniform_value(a) is not None else (b, a)
+                a = build.apply("negative", a, source=node.source)
+            return build.apply("fma", a, b, c, source=node.source)
+    return None
+
+
+def summands(graph: Graph) -> set[Node]:
+    """The nodes that reach nothing but float sums, and those only as factors, so that relative error stays as it is."""
+    found: set[Node] = set()
+    outputs = set(graph.outputs)
+
+    def passes_on(user: Node) -> bool:
+        if isinstance(user.op, Contraction) or (isinstance(user.op, Reduce) and user.op.combiner == "sum"):
+            return True
+        return user in found and (isinstance(user.op, View) or name_of(user) in ("multiply", "divide", "negative"))
+
+    for node in reversed(graph.nodes):
+        if node.dtype in (FLOAT32, FLOAT64) and node not in outputs and all(map(passes_on, graph.users[node])):
+            found.add(node)
+    return found

@@ -1,0 +1,378 @@
+"""Chooses how a formula's loops are spread over lanes, copies, work-items and work-groups.
+
+One recursion serves maps, reductions and pairwise work. At each level there are outer variables, and loops that run
+for each setting of them. Lanes and neighbouring work-items go to whichever of the two walks along memory: *across*
+the outer variables, as in a sum of columns, or *along* the inner ones, as in a sum of rows. If neither streams from
+memory the work is pairwise, and each work-item holds several outer points so that they share what the loop reads.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from plait.ir.combiners import COMBINERS
+from plait.ir.formula import Formula, Term, inside, volume, walk
+from plait.ir.index import Var
+from plait.ir.schedule import Loops, Schedule, Split, ceil_div
+from plait.passes.accesses import Access, Run, accesses, code_size, heaviest, nested, runs, work
+from plait.passes.costs import SHORT, TINY
+from plait.passes.profiles import Profile
+
+_WARP = 32
+_LONGEST_CHAIN = 128
+_MOST_CODE = 768
+"""Terms in one trip of a loop, beyond which unrolling costs more compile time than it saves."""
+
+
+def floor_power(n: float) -> int:
+    return 1 << max(int(n), 1).bit_length() - 1
+
+
+def ceil_power(n: float) -> int:
+    return 1 << max(math.ceil(n) - 1, 0).bit_length()
+
+
+def is_long(binder: Term) -> bool:
+    return volume(binder.vars) > TINY or any(map(is_long, nested(binder)))
+
+
+def cpu_lanes(terms: Sequence[Term], profile: Profile) -> int:
+    """Lanes that fill at most two registers with the type that most of the work is in."""
+    sizes: Counter[int] = Counter()
+    for t in terms:
+        sizes[max(t.dtype.itemsize, 4)] += volume(t.free)
+    return min(16, 2 * profile.target.vector_bytes // max(sizes, key=sizes.__getitem__))
+
+
+def schedule(formula: Formula, profile: Profile, divisible: bool = False) -> Schedule:
+    """If `divisible`, the caller can cut the long folds into chunks when the rows alone do not fill the device."""
+    return _Scheduler(formula, profile, divisible).run()
+
+
+def share_out(rows: Loops, groups: int) -> Loops:
+    """`rows` with steps that leave about so many work-groups, each with one stretch of the outermost loops."""
+    shared = []
+    for split in rows:
+        shared.append(replace(split, steps=ceil_div(split.tiles, min(split.tiles, groups))))
+        groups = ceil_div(groups, shared[-1].groups)
+    return tuple(shared)
+
+
+def wanted_groups(formula: Formula, profile: Profile) -> int:
+    """Work-groups for a CPU: enough to balance the cores, unless waking them would take longer than the work."""
+    nbytes = sum(access.nbytes for access in accesses(formula.terms))
+    alone = max(profile.moving_with(1, nbytes), work(formula.terms) / profile.rate)
+    return 1 if alone < 4 * profile.launch else min(profile.busy, math.ceil(alone / profile.launch))
+
+
+class _Scheduler:
+    def __init__(self, formula: Formula, profile: Profile, divisible: bool) -> None:
+        self.formula, self.profile, self.divisible = formula, profile, divisible
+        self.is_cpu = profile.target.is_cpu
+        self.accesses = accesses(formula.terms)
+        self.widest = cpu_lanes(formula.terms, profile)
+        self.inner: dict[Term, Loops] = {}
+        self.family = "map"
+        self.blocked = False
+
+    def run(self) -> Schedule:
+        formula, profile = self.formula, self.profile
+        binders, size = formula.outermost, profile.group_size
+        if any(b.kind == "tile" and not self.is_cpu for b in binders) or self._is_program(binders):
+            self.family = "reduce"
+            size = 1 if self.is_cpu else min(2 * size, profile.target.max_work_group)
+            rows: Loops = tuple(Split(run) for run in runs(formula.rows, self.accesses))
+            self._loops(binders, size, 1, True)
+        else:
+            rows = self._level(formula.rows, binders, formula.terms, size, 1, True, top=True)
+            size = max(split.threads * split.spacing for split in (Split(()), *rows, *sum(self.inner.values(), ())))
+        if self.is_cpu and not self.blocked:
+            rows = share_out(rows, wanted_groups(formula, profile))
+        return Schedule(self.family, size, rows, self.inner)
+
+    @staticmethod
+    def _is_program(binders: Sequence[Term]) -> bool:
+        """Whether tiles hold the results of loops, so that a whole work-group must take each row."""
+        return any(b.kind == "tile" and any(map(is_long, nested(b))) for b in binders)
+
+    def _level(
+        self,
+        outer: Sequence[Var],
+        binders: Sequence[Term],
+        terms: Sequence[Term],
+        threads: int,
+        spacing: int,
+        vector: bool,
+        top: bool = False,
+    ) -> Loops:
+        """The loops over `outer`; those of `binders` are recorded. `vector` says that lanes are still to be had."""
+        long = [binder for binder in binders if is_long(binder)]
+        for binder in binders:
+            if binder not in long:
+                self._write_out(binder)
+        found = accesses(terms)
+        spread, written = self._sort(outer, long, terms)
+        tail = tuple(Split(run, unroll=volume(run)) for run in written)
+        copies = math.prod(split.unroll for split in tail)
+        if not long:
+            size = copies * (len(terms) + sum(volume(b.vars) * code_size(b, TINY) for b in binders if b.vars))
+            return self._flat(spread, found, size, threads, spacing, vector, top) + tail
+
+        within = {var for t in walk(long) for var in t.vars}
+        variables = [var for run in spread for var in run]
+        main = heaviest(found, variables, within)
+        length = max(volume(binder.vars) for binder in long)
+        if top:
+            self.family = "reduce" if main or not variables else "pairwise"
+        if not variables:
+            self._loops(long, self._team(1, long, threads, top), spacing, vector, copies)
+            return tail
+        if main is None:
+            return self._pairwise(spread, long, found, copies, threads, spacing, vector, top) + tail
+        fastest = main.fastest([*variables, *(var for var in within if var.extent > TINY)])
+        if fastest in variables or (self.is_cpu and length < self.widest <= volume(spread[-1])):
+            return self._across(spread, long, found, copies, threads, spacing, vector, top) + tail
+        team = self._team(volume(variables), long, threads, top)
+        self._loops(long, team, spacing, vector, copies)
+        abreast = min(max(threads // team, 1), ceil_power(volume(variables)))
+        return (Split(tuple(variables), threads=abreast, spacing=spacing * team), *tail)
+
+    def _sort(self, outer: Sequence[Var], long: Sequence[Term], terms: Sequence[Term]) -> tuple[list[Run], list[Run]]:
+        """The runs that are spread, and the short ones that are written out so that their copies share work."""
+        varying = [t for binder in long for t in inside(binder)]
+        every, written, copies = runs(outer, accesses(terms)), [], 1
+        for run in sorted(every, key=volume)[: max(len(every) - 1, 0)]:
+            shares = any(t.free.isdisjoint(run) and not t.free.isdisjoint(outer) for t in varying)
+            if copies * volume(run) <= (SHORT // 2 if shares else TINY):
+                written.append(run)
+                copies *= volume(run)
+        return [run for run in every if run not in written], [run for run in every if run in written]
+
+    def _write_out(self, binder: Term) -> None:
+        self.inner[binder] = (Split(binder.vars, unroll=volume(binder.vars)),) if binder.vars else ()
+        for loop in nested(binder):
+            self._write_out(loop)
+
+    def _lanes(self, run: Run, found: Sequence[Access]) -> int:
+        """A CPU fills its registers. A GPU takes the widest accesses that are aligned for most of the bytes."""
+        if self.is_cpu:
+            return min(self.widest, floor_power(volume(run)))
+        moving = [a for a in found if a.itemsize and run[-1] in a.address.free]
+        main = heaviest(moving)
+        if main is None:
+            return 1
+        lanes = min(self.profile.target.vector_bytes // main.itemsize, 16)
+
+        def aligned(access: Access) -> bool:
+            others = [scale for atom, scale in access.address.terms.items() if atom not in run]
+            return access.step(run[-1]) <= TINY and all(scale % lanes == 0 or abs(scale) < TINY for scale in others)
+
+        while lanes > 1 and (volume(run) % lanes or 2 * sum(a.nbytes * (aligned(a) - 0.5) for a in moving) < 0):
+            lanes //= 2
+        return lanes
+
+    def _in_flight(self, run: Run, found: Sequence[Access], lanes: int, nbytes: int) -> int:
+        """Copies that have about `nbytes` on their way from memory at once."""
+        most = max((a.nbytes for a in found), default=0)
+        each = sum(a.itemsize for a in found if not a.writes and run[-1] in a.address.free and 2 * a.nbytes >= most)
+        return min(floor_power(nbytes / max(each * lanes, 4)), 8)
+
+    def _flat(
+        self, spread: list[Run], found: list[Access], size: int, threads: int, spacing: int, vector: bool, top: bool
+    ) -> Loops:
+        """Loops with nothing long inside them."""
+        if not spread:
+            return ()
+        last, everything = spread[-1], tuple(var for run in spread for var in run)
+        lanes = self._lanes(last, found) if vector else 1
+        if top and (tiled := self._transposing(spread, found, threads)):
+            return tiled
+        if self.is_cpu:
+            unroll = min(floor_power(self.profile.unroll * SHORT / size), self.profile.unroll, volume(last) // lanes)
+            slow = everything[: -len(last)]
+            return (Split(slow),) * bool(slow) + (Split(last, lanes, floor_power(unroll)),)
+        vectors = volume(everything) // lanes
+        if top and size > _MOST_CODE // 2:
+            lanes, vectors = 1, volume(everything)
+        threads = min(threads, ceil_power(vectors))
+        spare = vectors / threads / (self.profile.busy if top else 1)
+        unroll = min(self._in_flight(last, found, lanes, self.profile.in_flight), floor_power(_MOST_CODE / size))
+        return (Split(everything, lanes, min(unroll, floor_power(spare)), threads, spacing),)
+
+    def _transposing(self, spread: list[Run], found: list[Access], threads: int) -> Loops | None:
+        """Square tiles, if a large array runs along another axis than the main one does."""
+        last, most = spread[-1], max(access.nbytes for access in found)
+        variables = [var for run in spread for var in run]
+        pulls = (a.fastest(variables) for a in found if 4 * a.nbytes >= most and a.step(last[-1]) * a.itemsize >= 32)
+        other = next((run for var in pulls for run in spread[:-1] if run[-1] == var), None)
+        if other is None or not any(last[-1] in a.address.free and a.fastest(variables) == other[-1] for a in found):
+            return None
+        slow = tuple(var for run in spread[:-1] if run is not other for var in run)
+        head = (Split(slow),) * bool(slow)
+        if self.is_cpu:
+            self.blocked = most > self.profile.row_bytes
+            down = Split(other, unroll=min(4, volume(other)), steps=16)
+            return (*head, down, Split(last, self._lanes(last, found), steps=16))
+        lanes, depth = (self._lanes(run, [a for a in found if a.step(run[-1]) == 1]) for run in (last, other))
+        lanes, depth = min(lanes, 4), min(depth, 4)
+        wide = min(8 if lanes > 1 else 16, ceil_power(volume(last) / lanes))
+        unroll = min(4, floor_power(volume(other)))
+        deep = min(threads // wide, ceil_power(volume(other) / unroll))
+        down = Split(other, 1, unroll, deep, wide, adjacent=depth > 1)
+        return (*head, down, Split(last, lanes, threads=wide))
+
+    def _team(self, rows: int, long: Sequence[Term], threads: int, top: bool) -> int:
+        """Work-items that share each row."""
+        if self.is_cpu:
+            return 1
+        binder = max(long, key=lambda b: volume(b.vars))
+        length = volume(binder.vars)
+        if any(map(is_long, nested(binder))):
+            return threads
+        itemsize = main.itemsize if (main := heaviest(accesses(inside(binder)), binder.vars)) else 4
+        team = ceil_power(length * max(itemsize, 2) / self.profile.row_share)
+        idle = (self.profile.busy * self.profile.group_size if top else threads) / rows
+        team = max(team, min(floor_power(idle), ceil_power(length * itemsize / 16)), min(floor_power(length / 4), 4))
+        if top and not self.divisible and (len(long) > 1 or rows < self.profile.busy // 2):
+            threads = min(self.profile.target.max_work_group, 1024 if rows < self.profile.busy // 4 else 512)
+        return min(team, floor_power(threads))
+
+    def _across(
+        self,
+        spread: list[Run],
+        long: Sequence[Term],
+        found: list[Access],
+        copies: int,
+        threads: int,
+        spacing: int,
+        vector: bool,
+        top: bool,
+    ) -> Loops:
+        last, everything = spread[-1], tuple(var for run in spread for var in run)
+        lanes = self._lanes(last, found) if vector else 1
+        vectors, length = ceil_div(volume(last), lanes), max(volume(binder.vars) for binder in long)
+        if self.is_cpu:
+            size = copies * sum(code_size(b, SHORT) for b in long) * (length if length < self.widest else 1)
+            most = min(2 * self.profile.unroll, floor_power(_MOST_CODE / 8 / size)) if vector else 1
+            unroll = ceil_div(vectors, ceil_div(vectors, most))
+            self._loops(long, 1, 1, vector and lanes == 1, copies * unroll)
+            slow = everything[: -len(last)]
+            return (Split(slow),) * bool(slow) + (Split(last, lanes, unroll),)
+        total = volume(everything) // lanes
+        idle = self.profile.busy * self.profile.group_size / total if top else threads / total
+        team = min(ceil_power(idle), floor_power(length / 4), max(threads // _WARP, 1))
+        wide = min(threads // team, total)
+        if total <= threads // 2:
+            wide, team = total, min(threads // total, floor_power(length / 2))
+            team = team if top else floor_power(team)
+        self._loops(long, team, spacing * wide, False, copies * lanes)
+        return (Split(everything, lanes, 1, wide, spacing),)
+
+    def _pairwise(
+        self,
+        spread: list[Run],
+        long: Sequence[Term],
+        found: list[Access],
+        copies: int,
+        threads: int,
+        spacing: int,
+        vector: bool,
+        top: bool,
+    ) -> Loops:
+        last, everything = spread[-1], tuple(var for run in spread for var in run)
+        slow, length = everything[: -len(last)], max(volume(binder.vars) for binder in long)
+        # Each outer point holds its own coordinates and totals in registers.
+        own = {t for t in walk(long) if t.kind == "load" and not t.free.isdisjoint(last)}
+        held = copies * len(long) + sum(min(volume(t.free.difference(everything)), SHORT) for t in own)
+        size = copies * sum(code_size(binder, SHORT) for binder in long)
+        if self.is_cpu:
+            lanes = self._lanes(last, found) if vector else 1
+            if lanes < self.widest <= length and vector:
+                self._loops(long, 1, 1, True, copies)
+                return (Split(everything),)
+            registers = self.profile.registers * self.profile.target.vector_bytes // (4 * self.widest)
+            unroll = min(floor_power(registers / 2 / held), self.profile.unroll, floor_power(volume(last) / lanes))
+            self._loops(long, 1, 1, False, copies * unroll)
+            return (Split(slow),) * bool(slow) + (Split(last, lanes, unroll),)
+        slots = self.profile.busy * self.profile.group_size // 2 if top else threads
+        unroll = min(self.profile.registers / 2 / held, self.profile.unroll, 2 * _MOST_CODE / size)
+        unroll = floor_power(min(unroll, volume(last), volume(everything) * min(length / 4, threads) / slots))
+        team = min(ceil_power(slots * unroll / volume(everything)), floor_power(length / 4), threads)
+        self._loops(long, team, spacing, False, copies * unroll)
+        abreast = min(threads // team, ceil_power(volume(last) / unroll))
+        own_split = Split(last, 1, unroll, abreast, spacing * team, adjacent=True)
+        return (Split(slow),) * bool(slow) + (own_split,)
+
+    def _loops(self, binders: Sequence[Term], team: int, spacing: int, vector: bool, copies: int = 1) -> None:
+        """Schedule loops that a `team` runs together. Those over the same variables get the same schedule."""
+        families: dict[frozenset[Var], list[Term]] = {}
+        for binder in binders:
+            families.setdefault(frozenset(binder.vars), []).append(binder)
+        for family in families.values():
+            if not any(map(is_long, family)):
+                for binder in family:
+                    self._write_out(binder)
+                continue
+            terms = list(dict.fromkeys(t for binder in family for t in (*inside(binder), binder)))
+            deeper = list(dict.fromkeys(loop for binder in family for loop in nested(binder)))
+            size = copies * sum(code_size(binder, SHORT) for binder in family)
+            if not vector and size <= 2 * _MOST_CODE and all(self._is_short(loop) for loop in deeper):
+                for loop in deeper:
+                    self._write_out(loop)
+                loops = self._sweep(family, terms, size, team, spacing, False, copies)
+            elif any(map(is_long, deeper)):
+                loops = self._level(family[0].vars, deeper, terms, team, spacing, vector)
+            else:
+                for loop in deeper:
+                    self._write_out(loop)
+                loops = self._sweep(family, terms, size, team, spacing, vector, copies)
+            if any(b.kind == "fold" and b.dtype.kind == "f" and _rounds(b) for b in family):
+                loops = tuple(replace(split, block=_block(split)) for split in loops)
+            self.inner.update(dict.fromkeys(family, loops))
+
+    def _is_short(self, binder: Term) -> bool:
+        return volume(binder.vars) <= SHORT and all(map(self._is_short, nested(binder)))
+
+    def _sweep(
+        self, family: list[Term], terms: list[Term], size: int, team: int, spacing: int, vector: bool, copies: int
+    ) -> Loops:
+        """The loops of binders that have only written-out loops inside them."""
+        found = accesses(terms)
+        spread, written = self._sort(family[0].vars, (), terms)
+        tail = tuple(Split(run, unroll=volume(run)) for run in written)
+        last, everything = spread[-1], tuple(var for run in spread for var in run)
+        lanes = self._lanes(last, found) if vector else 1
+        most = floor_power(_MOST_CODE / size / math.prod(split.unroll for split in tail))
+        if self.is_cpu:
+            vectors = ceil_div(volume(last), lanes)
+            whole = vectors <= (TINY if vector else SHORT // 2) and vectors <= 2 * most
+            unroll = vectors if whole else min(most, self._depth(family, copies), floor_power(volume(last) / lanes))
+            slow = everything[: -len(last)]
+            return (Split(slow),) * bool(slow) + (Split(last, lanes, unroll),) + tail
+        threads = min(team, ceil_power(volume(everything) / lanes))
+        vectors = ceil_div(volume(everything), lanes * threads)
+        # A row that fits in registers is read once, however many passes go over it.
+        if vectors * lanes * copies <= self.profile.registers // (2 if len(family) > 1 else 8) and vectors <= 2 * most:
+            return (Split(everything, lanes, vectors, threads, spacing), *tail)
+        streams = copies <= lanes * TINY and self.family != "pairwise"
+        unroll = self._in_flight(last, found, max(lanes, copies), 2 * self.profile.in_flight) if streams else 2
+        unroll = min(max(unroll, self._depth(family, copies) // 2), most, floor_power(vectors))
+        return (Split(everything, lanes, unroll, threads, spacing), *tail)
+
+    def _depth(self, family: Sequence[Term], copies: int) -> int:
+        """Elements to take on each trip. A costly merge is spread over many, and a cheap one needs a few to overlap."""
+        if any(binder.kind == "fold" and binder.param in ("sumexp", "moments") for binder in family):
+            return 2 * self.profile.unroll
+        return floor_power(self.profile.unroll / (copies if self.family == "pairwise" else math.sqrt(copies)))
+
+
+def _rounds(fold: Term) -> bool:
+    return fold.param == "dot" or COMBINERS[fold.param].rounds
+
+
+def _block(split: Split) -> int:
+    """Tiles to sum apart, so that neither the inner nor the outer chain of additions is long."""
+    return max(math.isqrt(split.tiles), _LONGEST_CHAIN // 2) if split.tiles > _LONGEST_CHAIN else 0

@@ -1,0 +1,106 @@
+"""The compiler in one place: from a traced graph to a program."""
+
+from __future__ import annotations
+
+import importlib
+import threading
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from typing import Any
+
+from plait.codegen.generate import generate
+from plait.errors import explained
+from plait.ir.graph import Graph
+from plait.ir.node import Node, Source
+from plait.ir.options import Options
+from plait.ir.program import Program
+from plait.ir.schedule import Group
+from plait.ir.spec import FLOAT64
+from plait.ir.target import Target
+from plait.passes import rounding, simplify, substitute
+from plait.passes.grouping import Grouping
+from plait.passes.profiles import Profile, profile_of
+from plait.passes.rewrite import Rule, rewrite
+
+Measure = Callable[[Program], Sequence[float]]
+Fired = list[tuple[Rule, Source | None]]
+
+
+@dataclass(frozen=True)
+class GeneratedKernel:
+    """One kernel of a compiled function."""
+
+    name: str
+    stage: str
+    source: str = field(repr=False)
+    components: tuple[Node, ...] = field(repr=False)
+    outputs: tuple[Node, ...] = field(repr=False)
+    _loopy: Callable[[], Any] = field(repr=False)
+
+    @cached_property
+    def loopy(self) -> Any:
+        """The `loopy.LoopKernel` that the source was generated from."""
+        return self._loopy()
+
+
+@dataclass(frozen=True)
+class Compiled:
+    optimized: Graph
+    groups: Sequence[Group]
+    program: Program
+    kernels: tuple[GeneratedKernel, ...]
+    substitutions: Fired
+
+    def explain(self) -> str:
+        """What was substituted and fused, and why each boundary stands."""
+        lines = []
+        for (entry, source), count in Counter(self.substitutions).items():
+            place = f" at {source}" * (source is not None) + f", {count} times" * (count > 1)
+            lines.append(f"substituted {entry.name}{place}: {entry.reason}")
+        for group, kernel in zip(self.groups, self.kernels, strict=True):
+            counts = Counter(node.op.label for node in group.components)
+            fused = ", ".join(label + f" x{count}" * (count > 1) for label, count in counts.items()) or "a copy"
+            lines += [f"kernel {kernel.name} ({group.stage})", f"  fuses {fused}"]
+            lines += [f"  {nest.schedule}" for nest in group.nests]
+            for node, reason in group.boundaries:
+                place = f" from {node.source}" * (node.source is not None)
+                lines.append(f"  stores %{self.optimized.ids[node]}: {node.spec}{place}, because {reason}")
+        return "\n".join(lines)
+
+
+@cache
+def warm_up() -> None:
+    """Start importing loopy, so that this overlaps with opening the device."""
+    threading.Thread(target=importlib.import_module, args=("plait.codegen.render",), name="plait-import").start()
+
+
+def optimise(graph: Graph, profile: Profile) -> tuple[Graph, Fired]:
+    """The graph after every rewrite, and the substitutions that fired."""
+    graph, _ = rewrite(graph, simplify.RULES, profile)
+    graph, substituted = rewrite(graph, substitute.RULES, profile)
+    graph, shared = rewrite(graph, substitute.SHARING_RULES, profile)
+    graph, _ = rewrite(graph, rounding.RULES, profile)
+    return graph, substituted + shared
+
+
+def _require_dtypes(graph: Graph, target: Target) -> None:
+    if not target.float64 and (node := next((n for n in graph if n.dtype == FLOAT64), None)):
+        problem = "this device has no float64. Cast the arrays to float32, or choose a device with PLAIT_DEVICE."
+        raise TypeError(explained(problem, node.source))
+
+
+def compile_graph(graph: Graph, target: Target, options: Options, measure: Measure | None = None) -> Compiled:
+    """`measure` gives the seconds that each launch of a program takes. Without it nothing is tuned."""
+    profile = profile_of(target)
+    graph, substitutions = optimise(graph, profile)
+    _require_dtypes(graph, target)
+    grouping = Grouping.of(graph, profile, options.limits or profile.limits, options.fast_math)
+    groups = [group for draft in grouping.partition.drafts for group in grouping.groups(draft, profile)]
+    program, generated = generate(graph, grouping.partition.results, groups, target)
+    kernels = tuple(
+        GeneratedKernel(made.kernel.name, g.stage, made.kernel.source, g.components, g.outputs, made.loopy)
+        for g, made in zip(groups, generated, strict=True)
+    )
+    return Compiled(graph, groups, program, kernels, substitutions)
