@@ -4,20 +4,66 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from plait.api.array import Array, device_put
+    from plait.api.debugging import stop_at_nan
+    from plait.api.executable import Executable
+    from plait.api.imports import host_array, import_array
+    from plait.api.jit import Jitted, jit
+    from plait.api.lowered import Lowered
+    from plait.api.saving import LoadError, load
+    from plait.api.scheduler import Completion, Priority, Scheduler
     from plait.ir.options import GroupLimits, Options
     from plait.ir.spec import Spec
-    from plait.runtime.devices import Device, devices
+    from plait.ir.target import Target
+    from plait.runtime.devices import Device, devices, memory_stats
+    from plait.runtime.execution import WorkingMemory
+    from plait.runtime.profiling import profile
 
 __version__ = "0.1.0"
 
 # Each name is imported when it is first used, so that importing Plait, or one stage of it, loads nothing else.
 _HOMES = {
+    "api.array": ("Array", "device_put"),
+    "api.debugging": ("stop_at_nan",),
+    "api.executable": ("Executable",),
+    "api.imports": ("host_array", "import_array"),
+    "api.jit": ("Jitted", "jit"),
+    "api.lowered": ("Lowered",),
+    "api.saving": ("LoadError", "load"),
+    "api.scheduler": ("Completion", "Priority", "Scheduler"),
     "ir.options": ("GroupLimits", "Options"),
     "ir.spec": ("Spec",),
-    "runtime.devices": ("Device", "devices"),
+    "ir.target": ("Target",),
+    "runtime.devices": ("Device", "devices", "memory_stats"),
+    "runtime.execution": ("WorkingMemory",),
+    "runtime.profiling": ("profile",),
 }
 
-__all__ = ["Device", "GroupLimits", "Options", "Spec", "devices"]
+__all__ = [
+    "Array",
+    "Completion",
+    "Device",
+    "Executable",
+    "GroupLimits",
+    "Jitted",
+    "LoadError",
+    "Lowered",
+    "Options",
+    "Priority",
+    "Scheduler",
+    "Spec",
+    "Target",
+    "WorkingMemory",
+    "device_put",
+    "devices",
+    "host_array",
+    "import_array",
+    "jit",
+    "load",
+    "memory_stats",
+    "profile",
+    "stop_at_nan",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,11 +1,13 @@
 """OpenCL drivers do not survive `fork()`: some hang and some crash. A child is told so before it reaches one."""
 
+import functools
 import os
 
 forked = False
 """Whether this process is a fork of one that had loaded the drivers."""
 
 
+@functools.cache
 def watch() -> None:
     """Call when the drivers are loaded."""
     if hasattr(os, "register_at_fork"):

@@ -1,0 +1,111 @@
+"""A traced function on its way to a device: each step can be looked at, and is taken when it is first needed."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from plait.api import programs
+from plait.api.array import Array
+from plait.api.calls import Call
+from plait.api.debugging import Watcher
+from plait.api.executable import Executable
+from plait.api.leaves import common_device
+from plait.ir.graph import Graph
+from plait.ir.options import Options
+from plait.ir.signature import Constant, Memory
+from plait.ir.target import Target
+from plait.runtime.devices import Device, find_device
+from plait.runtime.execution import LoadedProgram
+from plait.tracer import Traced
+
+if TYPE_CHECKING:
+    from plait.pipeline import Compiled
+
+
+class Lowered:
+    """What `jitted.lower(...)` gives."""
+
+    def __init__(
+        self,
+        name: str,
+        traced: Traced,
+        options: Options,
+        place: Device | Target | str | None,
+        arguments: Sequence[Any] = (),
+        donated: Collection[int] = (),
+        saved: Mapping[str, bytes] | None = None,
+    ) -> None:
+        self.name, self.traced, self.options, self.donated = name, traced, options, donated
+        self.graph: Graph = traced.graph
+        """The graph as it was traced."""
+        self._saved = saved or {}
+        self.constants = [value.snapshot() if isinstance(value, Array) else value for value in traced.constants]
+        if not isinstance(place, Target):
+            names = [leaf.name for leaf in traced.signature.leaves]
+            named = [*zip(names, arguments, strict=False), *zip(names[::-1], self.captured()[::-1], strict=False)]
+            named += [("a captured array", value) for value in self.constants]
+            place = common_device(named, None if place is None else find_device(place)) or find_device()
+        self._place = place
+
+    @property
+    def target(self) -> Target:
+        return self._place if isinstance(self._place, Target) else self._place.target
+
+    @cached_property
+    def _compiled(self) -> Compiled:
+        return programs.compile_for(self.graph, self._place, self.options)
+
+    @property
+    def optimized(self) -> Graph:
+        """The graph after simplification and substitution."""
+        return self._compiled.optimized
+
+    @property
+    def kernels(self) -> Sequence[Any]:
+        """Each has a name, source, loopy, stage, components and outputs."""
+        return self._compiled.kernels
+
+    def explain(self) -> str:
+        """What was substituted and fused, why each boundary stands, and what is read anew on each call."""
+        leaves = [self.traced.signature.leaves[s.leaf] for s in self.traced.signature.inputs if isinstance(s, Memory)]
+        text = self._compiled.explain()
+        if names := ", ".join(leaf.name for leaf in leaves if leaf.kind == "captured"):
+            text += f"\nCaptured arrays that may change, and so are uploaded on each call: {names}."
+            text += "\nMake one read-only, or a plait.Array, to have it uploaded and prepared once."
+        return text
+
+    def captured(self) -> tuple[Any, ...]:
+        """The captured arrays, as they are now."""
+        if (arrays := self.traced.captured()) is None:
+            raise RuntimeError(f"Something that {self.name} captures has changed since it was traced. Lower it again.")
+        return arrays
+
+    def link(self) -> tuple[Call, programs.Built]:
+        """Compile the graph, or find it compiled, and join the program to the signature and the constants."""
+        device, options = self._place, self.options
+        if isinstance(device, Target):
+            raise TypeError(
+                f"{self.name} was given a Target, which only describes a device, so it can be lowered but not run. "
+                "To run that target's kernels here, give it plait.devices()[0].with_target(target)."
+            )
+        watcher = Watcher(self.graph, options.debug_callback) if options.debug_callback else None
+        graph = watcher.graph if watcher else self.graph
+
+        def compiler() -> Compiled:
+            return programs.compile_for(graph, device, options) if watcher else self._compiled
+
+        built = programs.build(graph, device, options, compiler, self._saved)
+        constants = [value.storage if isinstance(value, Array) else value for value in self.constants]
+        signature = self.traced.signature
+        constants = [constants[source.position] for source in signature.inputs if isinstance(source, Constant)]
+        loaded = LoadedProgram(device, built.program, constants, built.outline._replace(name=self.name))
+        self._saved = {}
+        return Call(signature, loaded, self.donated, watcher), built
+
+    def compile(self) -> Executable:
+        return Executable(self, *self.link())
+
+    def __repr__(self) -> str:
+        return f"<{self.name}, lowered for {self._place!r}>"

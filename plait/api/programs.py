@@ -1,0 +1,108 @@
+"""From a graph to a program that is built for a device: out of memory, a saved file or the disk cache, or compiled."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import hashlib
+import json
+import threading
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+import plait
+from plait.api import codec, diskcache
+from plait.ir.graph import Graph
+from plait.ir.options import Options
+from plait.ir.program import Buffer, Program
+from plait.ir.target import Target
+from plait.runtime.devices import Device
+from plait.runtime.execution import measure
+from plait.runtime.kernels import Binary
+from plait.runtime.profiling import Outline
+
+if TYPE_CHECKING:
+    from plait.pipeline import Compiled
+
+MOST_KEPT = 256
+
+
+class Built(NamedTuple):
+    key: str
+    """A digest of all that the program and its binaries depend on."""
+    program: Program
+    outline: Outline
+
+
+_recent: dict[str, Built] = {}
+_lock = threading.Lock()
+
+
+def compile_for(graph: Graph, place: Device | Target, options: Options) -> Compiled:
+    from plait import pipeline  # A program that is cached runs without the compiler.
+
+    pipeline.warm_up()
+    if isinstance(place, Target):
+        return pipeline.compile_graph(graph, place, options)
+    return pipeline.compile_graph(graph, place.target, options, functools.partial(measure, place))
+
+
+def build(
+    graph: Graph, device: Device, options: Options, compiler: Callable[[], Compiled], saved: Mapping[str, bytes]
+) -> Built:
+    """The graph's program, with its kernels in the device's cache. `saved` may hold what `members` gave for it."""
+    if not graph.outputs:
+        inputs = tuple(Buffer(node.op.name, node.spec, node.op.kind) for node in graph.inputs)  # type: ignore
+        return Built("", Program(inputs, (), (), ()), Outline(""))
+    key = _key(graph, device, options)
+    built = _recent.get(key) or _restore(key, device, saved) or _restore(key, device, diskcache.get(key) or {})
+    if built is None:
+        compiled = compiler()
+        built = Built(key, compiled.program, Outline.of("", compiled.optimized))
+        diskcache.put(key, members(built, device))
+    with _lock:
+        _recent[key] = built
+        if len(_recent) > MOST_KEPT:
+            del _recent[next(iter(_recent))]
+    return built
+
+
+def members(built: Built, device: Device) -> dict[str, bytes]:
+    """What a later process needs in order neither to compile nor to build."""
+    modules = {module.names: module for module in device.kernels.build(built.program).values()}
+    binaries = [module.binary() for module in modules.values()] if device.offers_binaries else []
+    index = {"program": codec.encode(built.program), "outline": built.outline, "binaries": [b.names for b in binaries]}
+    codes = {f"{built.key}/{number}.bin": binary.code for number, binary in enumerate(binaries)}
+    return {f"{built.key}/program.json": json.dumps(index).encode(), **codes}
+
+
+def _restore(key: str, device: Device, stored: Mapping[str, bytes]) -> Built | None:
+    with contextlib.suppress(KeyError, ValueError, TypeError):
+        index = json.loads(stored[f"{key}/program.json"])
+        binaries = [Binary(tuple(names), stored[f"{key}/{n}.bin"]) for n, names in enumerate(index["binaries"])]
+        built = Built(key, codec.decode(index["program"]), Outline(*index["outline"]))
+        device.kernels.build(built.program, binaries)
+        return built
+    return None
+
+
+def _key(graph: Graph, device: Device, options: Options) -> str:
+    # The guid leaves out the user's lines, which a program's launches carry.
+    lines = [node.source for node in graph]
+    facts = graph.guid, lines, device.fingerprint, dataclasses.replace(options, debug_callback=None), _own_digest()
+    return hashlib.blake2b(repr(facts).encode(), digest_size=20).hexdigest()
+
+
+@functools.cache
+def _own_digest() -> str:
+    """Plait's own text, since a version number does not change while the compiler is being worked on."""
+    digest = hashlib.sha256(f"{plait.__version__} {np.__version__}".encode())
+    root = Path(plait.__file__).parent
+    for pattern in ("*.py", "ir/*.py", "passes/**/*.py", "codegen/**/*.py", "codegen/**/*.cl", "api/programs.py"):
+        for path in sorted(root.glob(pattern)):
+            digest.update(path.read_bytes())
+    return digest.hexdigest()
