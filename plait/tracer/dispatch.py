@@ -22,14 +22,20 @@ F = TypeVar("F", bound=Callable[..., Any])
 IMPLEMENTATIONS: dict[Any, Callable[..., Any]] = {}
 """For a NumPy function, ufunc, ufunc's method or Python operator, the code that traces it."""
 
+CREATORS: set[Any] = set()
+"""The functions among them that are traced even if no argument is, since they make arrays that may be written."""
+
+LATE: list[Callable[[], None]] = []
+"""Each registers the functions of an optional package, if the program has imported that."""
+
 INTERCEPTORS: dict[type, Callable[[Any, tuple[Any, ...], Mapping[str, Any]], Any]] = {}
 """For a type of argument, code that takes over every call with such an argument."""
 
-_DATA_SHAPED = {np.nonzero, np.flatnonzero, np.argwhere, np.unique, np.compress, np.extract, np.trim_zeros}
+_DATA_SHAPED = {np.argwhere, np.unique, np.compress, np.extract, np.trim_zeros}
 
 
 def implements(*functions: Any) -> Callable[[F], F]:
-    """Register code for these functions. It takes NumPy's parameters in NumPy's order; a keyword it lacks is refused."""
+    """Register code for these functions. It has NumPy's parameters, in order; a keyword that it lacks is refused."""
 
     def register(implementation: F) -> F:
         IMPLEMENTATIONS.update(dict.fromkeys(functions, implementation))
@@ -108,6 +114,8 @@ def concrete(value: Any) -> Any:
     """A parameter, such as a shape or a shift, with the values of whatever is traced in it."""
     if type(value) in (list, tuple):
         return type(value)(map(concrete, value))
+    if type(value) is slice:
+        return slice(*concrete((value.start, value.stop, value.step)))
     return value.value() if isinstance(value, Symbolic) else value
 
 
@@ -115,7 +123,7 @@ def name_of(function: Any) -> str:
     if isinstance(owner := getattr(function, "__self__", None), np.ufunc):
         return f"{name_of(owner)}.{function.__name__}"
     module = getattr(function, "__module__", None) or ""
-    name = getattr(function, "__qualname__", None) or function.__name__
+    name = getattr(function, "__qualname__", None) or getattr(function, "__name__", type(function).__name__)
     return f"np{module[5:]}.{name}" if module.startswith("numpy") else name
 
 
@@ -134,6 +142,9 @@ def dispatch(function: Any, args: tuple[Any, ...], keywords: Mapping[str, Any]) 
 
 
 def _implementation(function: Any, keywords: Iterable[str]) -> Callable[..., Any]:
+    if function not in IMPLEMENTATIONS:
+        for register in LATE:
+            register()
     if (implementation := IMPLEMENTATIONS.get(function)) is None:
         if function in _DATA_SHAPED:
             raise data_dependent_shape(name_of(function))

@@ -9,6 +9,9 @@ from plait.errors import SideEffectError, TraceError
 from plait.ir.signature import ArrayType, Leaf, Signature, static_text
 from plait.tracer.api import Traced
 from plait.tracer.arguments import array_leaf, positional_names
+from plait.tracer.calls import Calls
+from plait.tracer.captures import Captures
+from plait.tracer.hooks import HOOKS
 from plait.tracer.results import Outputs
 from plait.tracer.scalars import HostScalar
 from plait.tracer.source import raised_at
@@ -38,17 +41,25 @@ def trace(
 def _record(
     state: Trace, function: Callable[..., Any], structure: Any, leaves: Sequence[Any], static: Collection[int]
 ) -> Traced:
+    state.captures = captures = Captures()
+    state.calls = Calls(captures, HOOKS)
     by_position, by_keyword = plain(structure).children
     parameters = (*positional_names(function, len(by_position.children)), *by_keyword.keys)
     trees = by_position.children + by_keyword.children
     names = [name for parameter, tree in zip(parameters, trees, strict=True) for name in tree.names(parameter)]
     values = [_stand_in(state, names[k], leaf, k in static) for k, leaf in enumerate(leaves)]
+    for k in sorted(state.static):  # Captured leaves come after all the arguments.
+        values[k] = captures.root(leaves[k], names[k])
 
     args, keywords = structure.unflatten(values)
-    returned, nesting = flatten(function(*args, **keywords))
+    try:
+        returned, nesting = flatten(state.calls.convert(captures.root(function, "self"))(*args, **keywords))
+    finally:
+        state.calls.undo_stores()
     _require_unchanged((args, keywords), values, structure)
 
     outputs = Outputs(state, returned)
+    captured = captures.finish()
     graph, inputs, constants = outputs.graph()
     for k in state.static:
         state.leaves[k] = Leaf(names[k], "static", text=static_text(leaves[k]))
@@ -56,7 +67,7 @@ def _record(
         parameters, trees, tuple(state.leaves), tuple(state.steps), inputs,
         outputs.results, plain(nesting), outputs.writes, outputs.checks,
     )  # fmt: skip
-    return Traced(graph, signature, constants, frozenset(state.static), lambda: ())
+    return Traced(graph, signature, constants, frozenset(state.static), captured)
 
 
 def _stand_in(state: Trace, name: str, leaf: Any, static: bool) -> Any:

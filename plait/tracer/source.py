@@ -7,15 +7,16 @@ import os
 import sys
 import sysconfig
 import traceback
-from types import FrameType, TracebackType
+from types import FrameType, ModuleType, TracebackType
+from typing import Any
 
 from plait.ir.node import Source
 
 _PLAIT = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _STANDARD = sysconfig.get_path("stdlib") + os.sep
 _INSTALLED = ("site-packages", "dist-packages")
-# Their state is no part of any result, and the last two exist to have side effects.
-_LIBRARIES = {"numpy", "scipy", "optree", "opt_einsum", "rich", "tqdm"}
+# Their state is no part of any result, or they exist to have side effects.
+_LIBRARIES = {"numpy", "scipy", "optree", "opt_einsum", "pytest", "_pytest", "rich", "tqdm"}
 
 
 @functools.lru_cache(maxsize=4096)
@@ -28,6 +29,26 @@ def is_library(file: str) -> bool:
         if folder in parts[:-1]:
             return parts[parts.index(folder) + 1] in _LIBRARIES
     return file.startswith(_STANDARD)
+
+
+def package_of(function: Any) -> str:
+    """The top-level package that defines a callable."""
+    owner = getattr(function, "__self__", None) or getattr(function, "__objclass__", function)
+    module = getattr(function, "__module__", None) or getattr(owner, "__module__", None) or type(owner).__module__
+    return module.partition(".")[0]
+
+
+def is_users(owner: type | ModuleType) -> bool:
+    """Whether a class or a module is the user's."""
+    return _is_users_module(owner.__name__ if isinstance(owner, ModuleType) else owner.__module__)
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_users_module(name: str) -> bool:
+    package = name.partition(".")[0]
+    if file := getattr(sys.modules.get(package), "__file__", None):
+        return not is_library(file)
+    return package not in sys.stdlib_module_names
 
 
 def here() -> Source | None:
@@ -55,9 +76,10 @@ def _parse(text: str) -> ast.Module:
         return ast.Module([], [])
 
 
-def syntax_of(file: str, module_globals: dict[str, object] | None = None) -> ast.Module:
+def syntax_of(file: str) -> ast.Module:
     """The file's syntax tree, which is shared and must not be changed. It is empty if there is no source."""
-    return _parse("".join(linecache.getlines(file, module_globals)))
+    linecache.checkcache(file)
+    return _parse("".join(linecache.getlines(file)))
 
 
 def outermost_loop(below: FrameType) -> Source | None:

@@ -17,6 +17,7 @@ from plait.tracer.known import Knowledge
 from plait.tracer.source import here, outermost_loop
 
 if TYPE_CHECKING:
+    from plait.tracer.calls import Calls
     from plait.tracer.captures import Captures
     from plait.tracer.tracer import Tracer
 
@@ -26,6 +27,7 @@ MAX_NODES = 400_000
 
 class Trace:
     captures: Captures
+    calls: Calls
 
     def __init__(self, frame: FrameType) -> None:
         self.frame = frame

@@ -1,5 +1,5 @@
 """NumPy's functions, written as array code over `plait.tracer.core`. Importing a module registers what it holds."""
 
-from plait.tracer.surface import indexing, products, reductions, shapes, ufuncs
+from plait.tracer.surface import borrowed, creation, masks, products, reductions, shapes, signals, special, statistics
 
-__all__ = ["indexing", "products", "reductions", "shapes", "ufuncs"]
+__all__ = ["borrowed", "creation", "masks", "products", "reductions", "shapes", "signals", "special", "statistics"]

@@ -161,9 +161,7 @@ def _window(x: Tracer, picks: Picks) -> Tracer:
     return Tracer(window, layouts.dense(window.node.shape), writeable=x.writeable)
 
 
-@implements(operator.getitem)
-def getitem(a: Any, key: Any) -> Any:
-    parts = Key(as_tracer(a), key)
+def read(parts: Key) -> Tracer:
     if not parts.picks:
         result = parts.view
     elif all(index.scalar for index in parts.picks.values()):
@@ -173,9 +171,7 @@ def getitem(a: Any, key: Any) -> Any:
     return result.snapshot(scalar=True) if parts.gives_scalar and not result.shape else result
 
 
-@implements(operator.setitem)
-def setitem(a: Any, key: Any, value: Any) -> None:
-    parts = Key(core.require_writeable(a), key)
+def write(parts: Key, value: Any) -> None:
     if not parts.picks:
         core.assign(parts.view, value)
     elif not any(index.shape for index in parts.picks.values()):

@@ -9,7 +9,7 @@ import numpy as np
 from plait.ir.spec import BOOL, FLOAT64, INT64, DType
 from plait.tracer import core, layouts
 from plait.tracer.core import as_tracer
-from plait.tracer.dispatch import concrete, data_dependent_shape, dispatch, implements
+from plait.tracer.dispatch import concrete, dispatch, implements
 from plait.tracer.scalars import operand, result_type, type_of
 from plait.tracer.state import current
 from plait.tracer.surface.loops import LOOPS, Loop
@@ -111,9 +111,9 @@ def power(x: Any, exponent: Any) -> Any:
 
 
 @implements(np.where)
-def where(condition: Any, *choices: Any) -> Tracer:
+def where(condition: Any, *choices: Any) -> Any:
     if not choices:
-        raise data_dependent_shape("np.where(condition)")
+        return np.nonzero(as_tracer(condition))
     if len(choices) != 2:
         raise ValueError("either both or neither of x and y should be given")
     operands = list(map(operand, choices))

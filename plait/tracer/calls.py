@@ -1,0 +1,206 @@
+"""What traced code calls in place of each callable: the user's functions rewritten, and NumPy's traced."""
+
+import dis
+import functools
+import os
+from collections.abc import Callable
+from types import BuiltinFunctionType, FunctionType, MethodType
+from typing import Any
+
+import numpy as np
+
+from plait.ir.node import Source
+from plait.tracer.captures import Captures, changed_state
+from plait.tracer.dispatch import CREATORS, adopt, dispatch, holds_symbolic
+from plait.tracer.opaque import Pins, is_random, random_draw
+from plait.tracer.rewrite import nested, rewritten, with_code
+from plait.tracer.source import is_library, is_users, package_of
+from plait.tracer.surface.python import REPLACEMENTS
+
+_SEEDED = {"default_rng", "RandomState", "Random", "Generator", "SeedSequence", "MT19937", "PCG64", "Philox", "SFC64"}
+_MISSING = object()
+
+
+def _unwrapped(function: Any) -> Any:
+    return getattr(function, "__func__", function)
+
+
+class Calls:
+    def __init__(self, captures: Captures, hooks: object) -> None:
+        self.captures, self.pins, self._hooks = captures, Pins(captures), hooks
+        captures.on_object = self.pins.implicit_methods
+        self.appending = False
+        """Whether the name that is being loaded is that of a list in `name.append(x)`."""
+        self._functions: dict[FunctionType, Callable[..., Any]] = {}
+        self._seeded: dict[int, Any] = {}
+        self._stores: list[tuple[Any, str, Any, Source]] = []
+
+    def convert(self, function: Any) -> Any:
+        kind = type(function)
+        if kind is MethodType and not is_random(function.__self__):
+            return MethodType(self.convert(function.__func__), function.__self__)
+        if kind is FunctionType and not is_library(function.__code__.co_filename):
+            return self._users(function)
+        if (inner := getattr(function, "__plait_function__", None)) is not None:
+            return self.convert(self.captures.root(inner, getattr(inner, "__name__", "self")))
+        if isinstance(function, functools.partial):
+            inner, args, keywords = (self.attribute(function, name) for name in ("func", "args", "keywords"))
+            return functools.partial(self.convert(inner), *args, **keywords)
+        if isinstance(function, type) and is_users(function):
+            return functools.partial(self._instance, function)
+        if is_users(kind) and callable(function):
+            return self.convert(kind.__call__.__get__(function))
+        return self._foreign(function)
+
+    def attribute(self, owner: Any, name: str) -> Any:
+        """`owner.name`, as a load of captured state if it is one."""
+        captures, cls = self.captures, type(owner)
+        member = next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), _MISSING)
+        if isinstance(member, property) and is_users(cls):
+            return self.convert(member.fget)(owner)
+        value = getattr(owner, name, _MISSING)
+        if self.is_captured(owner):
+            if value is not _MISSING:
+                return captures.load(value, captures.attribute(owner, name))
+            captures.guards.require(captures.place_of(owner), "not hasattr({0}, {1})", name)
+        if value is _MISSING:
+            return getattr(owner, name)
+        return captures.load(value, captures.attribute(cls, name)) if value is member and is_users(cls) else value
+
+    def set_attribute(self, owner: Any, name: str, value: Any) -> None:
+        member = getattr(type(owner), name, None)
+        if isinstance(member, property) and member.fset and is_users(type(owner)):
+            self.convert(member.fset)(owner, value)
+        elif not self.is_captured(owner):
+            setattr(owner, name, value)
+        elif not hasattr(owner, name) or self.attribute(owner, name) is not value:  # As it is after `self.w += x`.
+            raise changed_state(self.captures.attribute(owner, name).name)
+
+    def is_captured(self, owner: Any) -> bool:
+        """Whether the attributes of an object are captured state. Those of a library's modules and classes are not."""
+        if isinstance(owner, type | type(os)):
+            return is_users(owner)
+        return id(owner) in self.captures.objects and not isinstance(owner, np.ufunc | np.ndarray)
+
+    def _users(self, function: FunctionType) -> Callable[..., Any]:
+        code, captures = function.__code__, self.captures
+        if any(constant is self._hooks for constant in code.co_consts):
+            return function
+        if function not in self._functions:
+            self._watch_stores(function)
+            self.captures.guards.require(captures.place_of(function), "{0}.__code__ is {1}", code)
+            if (new := rewritten(code, code.co_filename, self._hooks, True)) is None:
+                self._functions[function] = functools.partial(self._opaque, function)
+            else:
+                for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+                    captures.cells[name].append(cell)
+                defaults = [
+                    (value := getattr(function, name)) and captures.load(value, captures.attribute(function, name))
+                    for name in ("__defaults__", "__kwdefaults__")
+                ]
+                self._functions[function] = with_code(function, new, *defaults)
+        return self._functions[function]
+
+    def _opaque(self, function: FunctionType, /, *args: Any, **keywords: Any) -> Any:
+        self.pins.arguments([args, keywords], self.pins.code(function))
+        return function(*args, **keywords)
+
+    def _instance(self, cls: Any, /, *args: Any, **keywords: Any) -> Any:
+        self.pins.implicit_methods(cls)
+        if type(cls).__call__ is not type.__call__ or type(cls.__init__) is not FunctionType:
+            return cls(*args, **keywords)
+        new = cls.__new__
+        instance = new(cls) if new is object.__new__ else self.convert(new)(cls, *args, **keywords)
+        if isinstance(instance, cls):
+            self.convert(cls.__init__)(instance, *args, **keywords)
+        return instance
+
+    def _foreign(self, function: Any) -> Any:
+        """A callable of Python's or of a library's."""
+        owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
+        if name in _SEEDED and package_of(function) in ("numpy", "random"):
+            return functools.partial(self._generator, function)
+        if (is_random(owner) and id(owner) not in self._seeded) or function is os.urandom or name == "rvs":
+            raise random_draw()
+        if type(function) in (type, BuiltinFunctionType):
+            if (replacement := REPLACEMENTS.get(function) or self._reflection(function)) is not None:
+                return replacement
+            if package_of(function) == "builtins" and function not in (map, filter, sorted):
+                return function  # Some, such as `super`, look at the frame that calls them.
+        return function if package_of(function) == "plait" else functools.partial(self._library, function)
+
+    def _reflection(self, function: Any) -> Callable[..., Any] | None:
+        def get(owner: Any, name: str, *default: Any) -> Any:
+            try:
+                return self.attribute(owner, name)
+            except AttributeError:
+                if not default:
+                    raise
+                return default[0]
+
+        if function is getattr:
+            return get
+        if function is hasattr:
+            return lambda owner, name: get(owner, name, _MISSING) is not _MISSING
+        if function is vars:
+            return lambda owner: self.attribute(owner, "__dict__")
+        return self.set_attribute if function is setattr else None
+
+    def _generator(self, function: Any, /, *args: Any, **keywords: Any) -> Any:
+        """A generator that the function seeds itself gives the same numbers on every call."""
+        seed = next(iter([*args, *keywords.values()]), None)
+        if seed is None or (is_random(seed) and id(seed) not in self._seeded):
+            raise random_draw()
+        generator = dispatch(function, args, keywords)
+        self._seeded[id(generator)] = generator
+        return generator
+
+    def _library(self, function: Any, /, *args: Any, **keywords: Any) -> Any:
+        values = (*args, *keywords.values())
+        if package_of(function) in ("numpy", "scipy") and (function in CREATORS or holds_symbolic(values)):
+            return dispatch(function, tuple(map(self._passed, args)), {k: self._passed(v) for k, v in keywords.items()})
+        if function in (map, filter) and args and args[0] is not None:
+            return function(self.convert(args[0]), *args[1:], **keywords)
+        return adopt(function(*map(self._passed, args), **{k: self._passed(v) for k, v in keywords.items()}), values)
+
+    def _passed(self, value: Any) -> Any:
+        """An argument of a library's, which may call it or read any of its attributes."""
+        if type(function := _unwrapped(value)) is FunctionType and not is_library(function.__code__.co_filename):
+            return self.convert(value)
+        if is_random(value) and id(value) not in self._seeded:
+            raise random_draw()
+        if id(value) in self.captures.objects and not isinstance(value, type) and is_users(type(value)):
+            self.pins.arguments([value], frozenset([*getattr(value, "__dict__", ()), *getattr(value, "__slots__", ()), "__call__"]))
+        return value
+
+    def _watch_stores(self, function: FunctionType) -> None:
+        cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+        for code in nested(function.__code__):
+            for each in dis.get_instructions(code):
+                if each.opname in ("STORE_GLOBAL", "DELETE_GLOBAL"):
+                    home: Any = function.__globals__
+                elif each.opname == "STORE_DEREF" and each.argval in cells and each.argval in code.co_freevars:
+                    home = cells[each.argval]
+                else:
+                    continue
+                source = Source(code.co_filename, (each.positions and each.positions.lineno) or code.co_firstlineno)
+                self._stores.append((home, each.argval, stored(home, each.argval), source))
+
+    def undo_stores(self) -> None:
+        """Put back each global and cell that the function assigned to, and refuse the function if there is one."""
+        changed = [store for store in self._stores if stored(*store[:2]) is not store[2]]
+        for home, name, before, _ in reversed(changed):
+            if isinstance(home, dict):
+                home.pop(name, None) if before is _MISSING else home.update({name: before})
+            elif before is not _MISSING:
+                home.cell_contents = before
+        if changed:
+            raise changed_state(changed[0][1], changed[0][3])
+
+
+def stored(home: Any, name: str) -> Any:
+    """What a cell, or a name among globals, holds."""
+    try:
+        return home[name] if isinstance(home, dict) else home.cell_contents
+    except (KeyError, ValueError):
+        return _MISSING

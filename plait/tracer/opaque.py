@@ -1,0 +1,122 @@
+"""Guards for code that the tracer cannot rewrite: every value that it could reach by the names in it is pinned."""
+
+import contextlib
+import inspect
+import random
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from plait.errors import SideEffectError
+from plait.tracer.captures import Captures
+from plait.tracer.dispatch import Symbolic
+from plait.tracer.guards import Place
+from plait.tracer.rewrite import nested
+from plait.tracer.source import is_library, is_users
+
+_OPERATORS = "add sub mul matmul truediv floordiv mod pow and or xor"
+_PROTOCOLS = "neg abs lt le gt ge iter next len contains bool enter exit array float int index getattr get setitem"
+# Python calls these methods without a call in the source.
+_IMPLICIT = frozenset(
+    [f"__{side}{name}__" for name in _OPERATORS.split() for side in ("", "r", "i")]
+    + [f"__{name}__" for name in _PROTOCOLS.split()]
+)
+
+
+def is_random(value: Any) -> bool:
+    """Whether `value` is a source of random numbers."""
+    if isinstance(value, ModuleType):
+        return value.__name__ in ("random", "numpy.random", "secrets")
+    return isinstance(value, random.Random) or type(value).__module__.startswith("numpy.random")
+
+
+def random_draw() -> SideEffectError:
+    return SideEffectError(
+        "The function draws random numbers, which would be the same on every call of the compiled function.",
+        "Draw them outside, and pass them as an argument.",
+    )
+
+
+class Pins:
+    def __init__(self, captures: Captures) -> None:
+        self._captures = captures
+        self._done: set[tuple[Any, frozenset[str]]] = set()
+
+    def _is_new(self, key: Any, names: frozenset[str]) -> bool:
+        new = (key, names) not in self._done
+        self._done.add((key, names))
+        return new
+
+    def code(self, function: FunctionType) -> frozenset[str]:
+        """Pin what a function's code names, and give the attribute names that it, or what it calls, may use."""
+        captures, code = self._captures, function.__code__
+        names = frozenset(name for each in nested(code) for name in each.co_names)
+        if is_library(code.co_filename) or not self._is_new(function, names):
+            return names
+        found = [(value, captures.global_(function.__globals__, k)) for k, value in function.__globals__.items() if k in names]
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            with contextlib.suppress(ValueError):
+                found.append((cell.cell_contents, captures.cell(cell, name)))
+        found += [(getattr(function, k), captures.attribute(function, k)) for k in ("__defaults__", "__kwdefaults__")]
+        # An object that this code loads may be handed to a function that it calls.
+        names = names.union(*[self.code(value) for value, _ in found if type(value) is FunctionType])
+        for value, place in found:
+            self._value(value, place, names)
+        return names
+
+    def arguments(self, values: Any, names: frozenset[str]) -> None:
+        """Pin these attributes of the captured objects among the arguments of a call."""
+        for value in values:
+            if isinstance(value, list | tuple | dict):
+                self.arguments(value.values() if isinstance(value, dict) else value, names)
+            elif type(value) is FunctionType:
+                self.code(value)
+            elif id(value) in self._captures.objects:
+                self._attributes(value, names)
+            elif is_users(type(value)):
+                self._attributes(type(value), names)
+
+    def implicit_methods(self, value: Any) -> None:
+        """Pin what the operators of an object, or of a class's instances, read."""
+        if is_users(cls := value if isinstance(value, type) else type(value)):
+            self._attributes(value, _IMPLICIT.intersection(dir(cls)))
+
+    def _value(self, value: Any, place: Place, names: frozenset[str]) -> None:
+        captures = self._captures
+        if isinstance(value, Symbolic) or not self._is_new(place.expression, names):
+            return
+        if is_random(value) or is_random(getattr(value, "__self__", None)):
+            raise random_draw()
+        place = captures.guards.fetch(place)
+        if isinstance(value, list | tuple | dict):
+            if self._is_new((id(value), place.name.partition("[")[0]), names) or isinstance(value, tuple):
+                for key, inner in captures.entries(value, place):
+                    self._value(value[key], inner, names)
+                return
+        captures.hold(value, place)
+        if hasattr(type(value), "__plait_type__"):
+            captures.guards.require(place, "{0}.__plait_version__() == {1}", value.__plait_version__())
+        elif type(value) is FunctionType:
+            self.code(value)
+        elif type(value) is MethodType and type(value.__func__) is FunctionType:
+            self._attributes(value.__self__, names | self.code(value.__func__))
+        elif not isinstance(value, np.ndarray):
+            self._attributes(value, names | {"__call__", "__getitem__", "__plait_function__", "func", "args", "keywords"})
+
+    def _attributes(self, owner: Any, names: frozenset[str]) -> None:
+        if not self._is_new(id(owner), names):
+            return
+        if isinstance(owner, ModuleType | type) and not is_users(owner):
+            if any(is_random(vars(owner).get(name)) for name in names):
+                raise random_draw()
+            return
+        for name in sorted(names):
+            member = inspect.getattr_static(owner, name, self)
+            function = getattr(member, "fget", None) or getattr(member, "__func__", member)
+            if type(function) is FunctionType and not isinstance(owner, ModuleType):
+                self._attributes(owner, names | self.code(function))
+            elif inspect.ismemberdescriptor(member) or (member is not self and not hasattr(type(member), "__get__")):
+                self._value(getattr(owner, name, None), self._captures.attribute(owner, name), names)
+            elif type(member) is FunctionType:
+                self._value(member, self._captures.attribute(owner, name), names)

@@ -1,0 +1,105 @@
+"""Statistics that are made of other reductions, and comparisons of whole arrays."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from plait.ir.spec import FLOAT64
+from plait.tracer import core
+from plait.tracer.core import as_tracer
+from plait.tracer.dispatch import implements
+from plait.tracer.surface.reductions import axes_in, reduce
+from plait.tracer.tracer import Tracer
+
+
+def _numbers(x: Tracer, where: Any) -> Any:
+    """A `where=` that also leaves out NaN."""
+    if x.dtype.kind != "f":
+        return where
+    return x == x if where is True else (x == x) & where
+
+
+@implements(np.nanmean)
+def nanmean(
+    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False, *, where: Any = True
+) -> Tracer:
+    return np.mean(x := as_tracer(a), axis, dtype, out, keepdims, where=_numbers(x, where))
+
+
+def _nan_spread(function: Callable[..., Any]) -> Callable[..., Tracer]:
+    def spread(
+        a: Any, axis: Any = None, dtype: Any = None, out: Any = None, ddof: Any = 0, keepdims: bool = False, *, where: Any = True
+    ) -> Tracer:
+        counted = _numbers(x := as_tracer(a), where)
+        result = function(x, axis, dtype, None, ddof, keepdims, where=counted)
+        if x.dtype.kind == "f":
+            result = core.select(np.count_nonzero(counted, axis, keepdims=keepdims) <= ddof, np.nan, result)
+        return core.deliver(result, out)
+
+    return spread
+
+
+def _nan_extreme(ufunc: np.ufunc) -> Callable[..., Tracer]:
+    def extreme(
+        a: Any, axis: Any = None, out: Any = None, keepdims: bool = False, initial: Any = None, where: Any = True
+    ) -> Tracer:
+        return reduce(ufunc, a, axis, None, out, keepdims, initial, where)
+
+    return extreme
+
+
+def _nan_position(function: Callable[..., Any], worst: float) -> Callable[..., Tracer]:
+    def position(a: Any, axis: Any = None, out: Any = None, *, keepdims: bool = False) -> Tracer:
+        if (x := as_tracer(a)).dtype.kind == "f" and x.size:
+            core.check(np.all(x != x, axis), ValueError, "All-NaN slice encountered")
+            x = core.select(x != x, worst, x)
+        return function(x, axis, out, keepdims=keepdims)
+
+    return position
+
+
+implements(np.nanvar)(_nan_spread(np.var))
+implements(np.nanstd)(_nan_spread(np.std))
+implements(np.nanmax)(_nan_extreme(np.fmax))
+implements(np.nanmin)(_nan_extreme(np.fmin))
+implements(np.nanargmax)(_nan_position(np.argmax, -np.inf))
+implements(np.nanargmin)(_nan_position(np.argmin, np.inf))
+
+
+@implements(np.average)
+def average(a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False) -> Any:
+    x = as_tracer(a)
+    if weights is None:
+        result = np.mean(x, axis, keepdims=keepdims)
+        total = as_tracer(x.size / result.size, result.dtype)
+    else:
+        w, axes = as_tracer(weights), axes_in(x, axis)
+        if w.shape != x.shape:
+            if axis is None:
+                raise TypeError("Axis must be specified when shapes of a and weights differ.")
+            if w.shape != tuple(x.shape[k] for k in axes):
+                raise ValueError("Shape of weights must be consistent with shape of a along specified axis.")
+            w = np.moveaxis(w[(..., *[None] * (x.ndim - w.ndim))], range(w.ndim), axes)
+        dtype = np.result_type(x.dtype, w.dtype, *[FLOAT64] * (x.dtype.kind != "f"))
+        total = np.sum(w, axis, dtype, keepdims=keepdims)
+        core.check(total == 0, ZeroDivisionError, "Weights sum to zero, can't be normalized")
+        result = np.sum(np.multiply(x, w, dtype=dtype), axis, keepdims=keepdims) / total
+    return (result, core.fresh(np.broadcast_to(total, result.shape))) if returned else result
+
+
+@implements(np.allclose)
+def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Tracer:
+    return np.all(np.isclose(a, b, rtol, atol, equal_nan))
+
+
+@implements(np.array_equal)
+def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
+    a, b = as_tracer(a1), as_tracer(a2)
+    return a.shape == b.shape and np.all((a == b) | ((a != a) & (b != b)) if equal_nan else a == b)
+
+
+@implements(np.isin)
+def isin(element: Any, test_elements: Any, assume_unique: bool = False, invert: bool = False) -> Tracer:
+    found = np.any(as_tracer(element)[..., None] == np.ravel(as_tracer(test_elements)), axis=-1)
+    return core.copy(~found if invert else found, "C")
