@@ -170,7 +170,9 @@ class Calls:
         if is_random(value) and id(value) not in self._seeded:
             raise random_draw()
         if id(value) in self.captures.objects and not isinstance(value, type) and is_users(type(value)):
-            self.pins.arguments([value], frozenset([*getattr(value, "__dict__", ()), *getattr(value, "__slots__", ()), "__call__"]))
+            self.pins.arguments(
+                [value], frozenset([*getattr(value, "__dict__", ()), *getattr(value, "__slots__", ()), "__call__"])
+            )
         return value
 
     def _watch_stores(self, function: FunctionType) -> None:

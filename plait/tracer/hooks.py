@@ -57,7 +57,11 @@ class _Items:
             return adopt(owner[concrete(key)], ())
         if owner is np.r_ or owner is np.c_:
             return dispatch(type(owner).__getitem__, (owner, key), {})
-        return dispatch(operator.getitem, (owner, key), {}) if type(owner) is np.ndarray and holds_symbolic(key) else owner[key]
+        return (
+            dispatch(operator.getitem, (owner, key), {})
+            if type(owner) is np.ndarray and holds_symbolic(key)
+            else owner[key]
+        )
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if type(self.owner) is np.ndarray and holds_symbolic((key, value)):
@@ -77,7 +81,9 @@ class Hooks:
         if (trace := running.trace) is None or isinstance(value, Symbolic):
             return value
         captures, namespace = trace.captures, sys._getframe(depth).f_globals
-        places: list[Place] = [captures.cell(cell, name) for cell in captures.cells.get(name, ()) if stored(cell, name) is value]
+        places: list[Place] = [
+            captures.cell(cell, name) for cell in captures.cells.get(name, ()) if stored(cell, name) is value
+        ]
         if name in namespace and namespace[name] is value:
             places.append(captures.global_(namespace, name))
         if places and trace.calls.appending and type(value) is list:

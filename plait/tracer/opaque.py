@@ -3,7 +3,7 @@
 import contextlib
 import inspect
 import random
-from types import FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MethodType, MethodWrapperType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,8 @@ _IMPLICIT = frozenset(
     [f"__{side}{name}__" for name in _OPERATORS.split() for side in ("", "r", "i")]
     + [f"__{name}__" for name in _PROTOCOLS.split()]
 )
+# What is read when an object is called or subscripted: it may be a jitted function, or a `functools.partial`.
+_CALLED = frozenset(["__call__", "__getitem__", "__plait_function__", "func", "args", "keywords"])
 
 
 def is_random(value: Any) -> bool:
@@ -38,6 +40,13 @@ def random_draw() -> SideEffectError:
     )
 
 
+def _names_in(code: CodeType) -> frozenset[str]:
+    names = {name for each in nested(code) for name in each.co_names}
+    if "getattr" in names or "hasattr" in names:
+        names |= {text for each in nested(code) for text in each.co_consts if type(text) is str and text.isidentifier()}
+    return frozenset(names | {"__dict__"} if "vars" in names else names)
+
+
 class Pins:
     def __init__(self, captures: Captures) -> None:
         self._captures = captures
@@ -51,10 +60,14 @@ class Pins:
     def code(self, function: FunctionType) -> frozenset[str]:
         """Pin what a function's code names, and give the attribute names that it, or what it calls, may use."""
         captures, code = self._captures, function.__code__
-        names = frozenset(name for each in nested(code) for name in each.co_names)
+        names = _names_in(code)
         if is_library(code.co_filename) or not self._is_new(function, names):
             return names
-        found = [(value, captures.global_(function.__globals__, k)) for k, value in function.__globals__.items() if k in names]
+        found = [
+            (value, captures.global_(function.__globals__, k))
+            for k, value in function.__globals__.items()
+            if k in names
+        ]
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             with contextlib.suppress(ValueError):
                 found.append((cell.cell_contents, captures.cell(cell, name)))
@@ -102,7 +115,7 @@ class Pins:
         elif type(value) is MethodType and type(value.__func__) is FunctionType:
             self._attributes(value.__self__, names | self.code(value.__func__))
         elif not isinstance(value, np.ndarray):
-            self._attributes(value, names | {"__call__", "__getitem__", "__plait_function__", "func", "args", "keywords"})
+            self._attributes(value, names | (_CALLED | {"__init__"} if isinstance(value, type) else _CALLED))
 
     def _attributes(self, owner: Any, names: frozenset[str]) -> None:
         if not self._is_new(id(owner), names):
@@ -111,12 +124,25 @@ class Pins:
             if any(is_random(vars(owner).get(name)) for name in names):
                 raise random_draw()
             return
+        classes = owner.__mro__ if isinstance(owner, type) else type(owner).__mro__
         for name in sorted(names):
-            member = inspect.getattr_static(owner, name, self)
-            function = getattr(member, "fget", None) or getattr(member, "__func__", member)
-            if type(function) is FunctionType and not isinstance(owner, ModuleType):
-                self._attributes(owner, names | self.code(function))
-            elif inspect.ismemberdescriptor(member) or (member is not self and not hasattr(type(member), "__get__")):
-                self._value(getattr(owner, name, None), self._captures.attribute(owner, name), names)
-            elif type(member) is FunctionType:
-                self._value(member, self._captures.attribute(owner, name), names)
+            # Methods that are overridden count too, since `super` reaches them.
+            members = [vars(cls)[name] for cls in classes if name in vars(cls)]
+            for function in [getattr(each, "fget", None) or getattr(each, "__func__", each) for each in members]:
+                if type(function) is FunctionType:
+                    self._attributes(owner, names | self.code(function))
+            if (
+                not members
+                or not inspect.isdatadescriptor(members[0])
+                or name == "__dict__"
+                or inspect.ismemberdescriptor(members[0])
+            ):
+                self._attribute(owner, name, names)
+
+    def _attribute(self, owner: Any, name: str, names: frozenset[str]) -> None:
+        captures = self._captures
+        if inspect.getattr_static(owner, name, self) is self:
+            if not names.isdisjoint(("getattr", "hasattr")):
+                captures.guards.require(captures.place_of(owner), "not hasattr({0}, {1})", name)
+        elif not isinstance(value := getattr(owner, name, None), MethodWrapperType):
+            self._value(value, captures.attribute(owner, name), names)

@@ -46,7 +46,12 @@ class Outputs:
                 if node in used:
                     inputs[node] = Constant(len(constants))
                     constants.append(trace.constants[provider.position])
-            elif isinstance(provider, Scalar) or node in used or provider.leaf in written or trace.leaves[provider.leaf].kind != "captured":
+            elif (
+                isinstance(provider, Scalar)
+                or node in used
+                or provider.leaf in written
+                or trace.leaves[provider.leaf].kind != "captured"
+            ):
                 inputs[node] = provider
         return Graph(tuple(inputs), tuple(self._nodes)), tuple(inputs.values()), tuple(constants)
 

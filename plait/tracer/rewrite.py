@@ -21,7 +21,14 @@ from plait.tracer.source import syntax_of
 
 _HOOKS = "<the tracer's hooks>"
 _FUTURE_FLAGS = __future__.annotations.compiler_flag
-_IN_PLACE = {"Mult": "imul", "MatMult": "imatmul", "Div": "itruediv", "BitOr": "ior", "BitAnd": "iand", "BitXor": "ixor"}
+_IN_PLACE = {
+    "Mult": "imul",
+    "MatMult": "imatmul",
+    "Div": "itruediv",
+    "BitOr": "ior",
+    "BitAnd": "iand",
+    "BitXor": "ixor",
+}
 
 
 def nested(code: CodeType) -> Iterator[CodeType]:

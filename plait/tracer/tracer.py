@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from plait.errors import TracedBranchError
+from plait.errors import SideEffectError, TracedBranchError
 from plait.ir.node import Node
 from plait.ir.spec import DType, Layout, Shape, Spec
 from plait.tracer import layouts
@@ -131,6 +131,12 @@ class Tracer(ArrayLike):
     @property
     def shape(self) -> Shape:
         return self.layout.shape
+
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        if any(array is self for array in self.memory.trace.arrays.values()):
+            raise SideEffectError("The shape of the caller's array cannot be set.", "Use `a = a.reshape(shape)`.")
+        self.layout = self.reshape(shape, copy=False).layout
 
     @property
     def dtype(self) -> DType:

@@ -8,6 +8,7 @@ import warnings
 
 import numpy as np
 import pytest
+from hypothesis import settings
 
 import plait
 from plait.ir.signature import memory_order
@@ -16,6 +17,8 @@ from plait.tracer.layouts import of_array
 from tests.tracer.evaluated import Evaluated, owner
 
 ON_DEVICE = os.environ.get("PLAIT_TEST_DEVICE") == "1"
+MANY = settings().max_examples * (1 if ON_DEVICE else 8)
+"""The number of examples for a test that covers a wide field."""
 _NUMPY_ERRORS = (IndexError, OverflowError, ZeroDivisionError, TypeError, ValueError)
 
 
@@ -56,7 +59,8 @@ def assert_same(actual, expected, ulps=0, scale=0.0, signed_zeros=True):
         limits, finite = np.finfo(expected.dtype), np.isfinite(expected)
         np.testing.assert_array_equal(actual[~finite], expected[~finite])
         unit = np.maximum(np.abs(expected[finite], dtype=float), max(scale, limits.tiny.item())) * limits.eps.item()
-        assert (np.abs(actual[finite].astype(float) - expected[finite]) <= ulps * unit).all(), (actual, expected)
+        far = ~(np.abs(actual[finite].astype(float) - expected[finite]) <= ulps * unit)
+        assert not far.any(), (actual[finite][far], expected[finite][far])
     if expected.dtype.kind == "f" and signed_zeros:
         zeros = (expected == 0) & (actual == 0)
         np.testing.assert_array_equal(np.signbit(actual[zeros]), np.signbit(expected[zeros]))

@@ -15,8 +15,8 @@ from plait.tracer.state import current
 _NAMES = """
     atleast_1d atleast_2d atleast_3d expand_dims moveaxis rollaxis flip fliplr flipud rot90 resize
     stack hstack vstack dstack column_stack unstack append split array_split hsplit vsplit dsplit
-    tril triu meshgrid ix_ outer kron cross trace diff gradient trapezoid polyval sinc select
-    isclose isposinf isneginf nan_to_num nansum nanprod cov corrcoef apply_along_axis
+    tril triu meshgrid ix_ outer kron cross diff gradient trapezoid polyval sinc select
+    isclose isposinf isneginf nan_to_num nansum nanprod cov corrcoef
     linalg.norm linalg.vector_norm linalg.matrix_norm linalg.matrix_power linalg.multi_dot
     linalg.matmul linalg.outer linalg.cross linalg.tensordot linalg.vecdot linalg.diagonal
 """
@@ -26,15 +26,17 @@ _CREATORS = "tri indices fromfunction"
 class _Hooks:
     def call(self, function: Any) -> Any:
         """As for the user's code, but NumPy's private helpers are traced too."""
-        private = type(function) is FunctionType and package_of(function) == "numpy"
-        return functools.partial(_helper, function) if private else current().calls.convert(function)
+        if package_of(function) != "numpy":
+            return current().calls.convert(function)
+        return functools.partial(_call, function)
 
 
 _HOOKS = _Hooks()
 
 
-def _helper(function: FunctionType, /, *args: Any, **keywords: Any) -> Any:
-    if function in IMPLEMENTATIONS:
+def _call(function: Any, /, *args: Any, **keywords: Any) -> Any:
+    keywords = {name: value for name, value in keywords.items() if value is not np._NoValue}  # type: ignore[attr-defined]
+    if type(function) is not FunctionType or function in IMPLEMENTATIONS:
         return current().calls.convert(function)(*args, **keywords)
     is_rewritten = any(constant is _HOOKS for constant in function.__code__.co_consts)
     traced = not is_rewritten and holds_symbolic([*args, *keywords.values()])

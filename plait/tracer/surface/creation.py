@@ -90,11 +90,20 @@ implements(np.ones_like)(_filled_like(1))
 @creates(np.arange)
 def arange(*bounds: Any, dtype: Any = None, **named: Any) -> Tracer:
     bounds, named = concrete(bounds), {name: concrete(value) for name, value in named.items()}
-    if named or not 0 < len(bounds) < 4 or any(type(n) is not int or abs(n) >= 2**62 for n in bounds) or 0 in bounds[2:]:
+    if (
+        named
+        or not 0 < len(bounds) < 4
+        or any(type(n) is not int or abs(n) >= 2**62 for n in bounds)
+        or 0 in bounds[2:]
+    ):
         return as_tracer(np.arange(*bounds, dtype=dtype, **named))
     steps, dtype = range(*bounds), INT64 if dtype is None else core.supported(dtype)
     exact = 2 ** np.finfo(dtype).nmant if dtype.kind == "f" else 0 if dtype == BOOL else np.iinfo(dtype).max
-    if len(steps) < 2 or max(abs(steps[0]), abs(steps[-1])) > exact or (dtype.kind == "u" and min(steps[0], steps[-1]) < 0):
+    if (
+        len(steps) < 2
+        or max(abs(steps[0]), abs(steps[-1])) > exact
+        or (dtype.kind == "u" and min(steps[0], steps[-1]) < 0)
+    ):
         return as_tracer(np.arange(*bounds, dtype=dtype))
     x = core.iota(len(steps))
     x = x if steps.step == 1 else cast(x, INT64) * steps.step

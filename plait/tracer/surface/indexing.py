@@ -168,7 +168,8 @@ def read(parts: Key) -> Tracer:
         result = _window(parts.view, parts.picks)
     else:
         result = pick(parts.view, parts.positions(), parts.place)
-    return result.snapshot(scalar=True) if parts.gives_scalar and not result.shape else result
+    is_scalar = parts.gives_scalar and not result.shape
+    return result.snapshot(is_scalar) if is_scalar or result.scalar else result
 
 
 def write(parts: Key, value: Any) -> None:

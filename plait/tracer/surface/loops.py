@@ -55,6 +55,7 @@ def _power(x: Tracer, y: Tracer) -> Tracer:
         return 1 / x
     if x.dtype.kind == "i":
         core.check(y < 0, ValueError, "Integers to negative integer powers are not allowed.")
+        y = np.maximum(y, 0) if exponent is None else y
     # NumPy takes a square root for a scalar exponent of 0.5, which differs from pow at -0.0 and -inf.
     if is_float and x.dtype.itemsize > 2 and not y.shape and exponent in (None, 0.5):
         return np.sqrt(x) if exponent else select(y == 0.5, np.sqrt(x), apply("power", x, y))

@@ -1,6 +1,6 @@
 """Sums of products: `@`, `dot`, `tensordot` and `einsum`, each as a labelling of axes."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -65,7 +65,7 @@ def _aligned(a: Tracer, i: Sequence[int], b: Tracer, j: Sequence[int]) -> None:
         raise ValueError(f"shapes {a.shape} and {b.shape} are not aligned: the summed axes differ in extent")
 
 
-def _generalized(ufunc: np.ufunc, left: str, right: str, result: str) -> None:
+def _generalized(ufunc: np.ufunc, left: str, right: str, result: str) -> Callable[..., Tracer]:
     """Register a ufunc whose last axes have these labels, and whose other axes broadcast."""
 
     @implements(ufunc)
@@ -83,12 +83,19 @@ def _generalized(ufunc: np.ufunc, left: str, right: str, result: str) -> None:
         batch = range(min(len(cores[0]) - a.ndim, len(cores[1]) - b.ndim), 0)
         return deliver(_contract(terms[0], terms[1], [*batch, *[k for k in result if k in "".join(cores)]]), out)
 
+    return call
+
 
 _generalized(np.matmul, "ik", "kj", "ij")
-_generalized(np.vecdot, "k", "k", "")
+_vecdot = _generalized(np.vecdot, "k", "k", "")
 if hasattr(np, "matvec"):
     _generalized(np.matvec, "ik", "k", "i")
     _generalized(np.vecmat, "k", "kj", "j")
+
+
+@implements(np.vecdot)
+def vecdot(a: Any, b: Any, out: Any = None, *, axis: int = -1, dtype: Any = None) -> Tracer:
+    return _vecdot(np.moveaxis(as_tracer(a), axis, -1), np.moveaxis(as_tracer(b), axis, -1), out, dtype=dtype)
 
 
 @implements(np.tensordot)

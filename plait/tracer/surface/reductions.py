@@ -61,7 +61,7 @@ def reduce(
     where: Any = True,
 ) -> Tracer:
     x, mask, out = as_tracer(array), mask_of(where), out[0] if isinstance(out, tuple) else out
-    axes, initial = axes_in(x, axis), None if initial is np._NoValue else initial  # type: ignore[attr-defined]
+    axes = axes_in(x, axis)
     dtype = _accumulator(ufunc, x.dtype, None if dtype is None else np.dtype(dtype), getattr(out, "dtype", None))
     if ufunc.identity is None and initial is None:
         if mask is not None:
@@ -187,3 +187,8 @@ def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: bool = False) -> Tr
 @implements(np.count_nonzero)
 def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Tracer:
     return reduce(np.add, cast(as_tracer(a), BOOL), axis, INT64, None, keepdims)
+
+
+@implements(np.trace)
+def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: Any = None) -> Tracer:
+    return reduce(np.add, np.diagonal(a, offset, axis1, axis2), -1, dtype, out)

@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -26,9 +27,21 @@ def _one_or_many(values: tuple[Any, ...]) -> Any:
     return values[0] if len(values) == 1 else values
 
 
+def _blank(a: Any) -> Any:
+    """An array of the same shape and no size in memory, about which NumPy can answer questions."""
+    return np.broadcast_to(False, as_tracer(a).shape)
+
+
+@implements(np.broadcast)
+def broadcast(*args: Any) -> SimpleNamespace:
+    """Its measures only: it cannot be iterated over."""
+    both = np.broadcast(*map(_blank, args))
+    return SimpleNamespace(shape=both.shape, ndim=both.ndim, size=both.size)
+
+
 implements(np.shape)(lambda a: as_tracer(a).shape)
 implements(np.ndim)(lambda a: as_tracer(a).ndim)
-implements(np.size)(lambda a, axis=None: np.size(np.broadcast_to(0, as_tracer(a).shape), concrete(axis)))
+implements(np.size)(lambda a, axis=None: np.size(_blank(a), concrete(axis)))
 
 
 @implements(np.transpose, np.ndarray.T)
@@ -85,7 +98,7 @@ implements(np.ndarray.flatten)(lambda a, order="C": core.copy(ravel(a, order)))
 @implements(np.squeeze)
 def squeeze(a: Any, axis: Any = None) -> Tracer:
     x = as_tracer(a)
-    return reshape(x, np.broadcast_to(False, x.shape).squeeze(concrete(axis)).shape)
+    return reshape(x, _blank(x).squeeze(concrete(axis)).shape)
 
 
 @implements(np.broadcast_to)
@@ -115,7 +128,7 @@ def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tracer:
 @implements(np.lib.stride_tricks.sliding_window_view)
 def sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Tracer:
     x, window, axis = as_tracer(x), shape_of(window_shape), concrete(axis)
-    shape = np.lib.stride_tricks.sliding_window_view(np.broadcast_to(False, x.shape), window, axis).shape
+    shape = np.lib.stride_tricks.sliding_window_view(_blank(x), window, axis).shape
     axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim, allow_duplicate=True)
     _, strides, offset = x.layout
     return x.at(Layout(shape, (*strides, *[strides[k] for k in axes]), offset), writeable=False)
@@ -207,3 +220,14 @@ def tile(A: Any, reps: Any) -> Tracer:
     pairs = list(zip((1,) * (rank - len(counts)) + counts, layouts.with_rank(x.layout, rank).shape, strict=True))
     spread = broadcast_to(reshape(x, [n for _, extent in pairs for n in (1, extent)]), sum(pairs, ()))
     return reshape(spread, list(map(math.prod, pairs)), copy=True)
+
+
+@implements(np.apply_along_axis)
+def apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any) -> Tracer:
+    rows = np.moveaxis(as_tracer(arr), axis, -1)
+    results = [as_tracer(func1d(rows[at], *args, **kwargs)) for at in np.ndindex(rows.shape[:-1])]
+    if not results:
+        raise ValueError("Cannot apply_along_axis when any iteration dimensions are 0")
+    first, axis = results[0], normalize_axis_index(concrete(axis), rows.ndim)
+    stacked = reshape(as_tracer(results, first.dtype), rows.shape[:-1] + first.shape)
+    return np.moveaxis(stacked, range(rows.ndim - 1, stacked.ndim), range(axis, axis + first.ndim))

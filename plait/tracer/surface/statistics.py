@@ -29,7 +29,14 @@ def nanmean(
 
 def _nan_spread(function: Callable[..., Any]) -> Callable[..., Tracer]:
     def spread(
-        a: Any, axis: Any = None, dtype: Any = None, out: Any = None, ddof: Any = 0, keepdims: bool = False, *, where: Any = True
+        a: Any,
+        axis: Any = None,
+        dtype: Any = None,
+        out: Any = None,
+        ddof: Any = 0,
+        keepdims: bool = False,
+        *,
+        where: Any = True,
     ) -> Tracer:
         counted = _numbers(x := as_tracer(a), where)
         result = function(x, axis, dtype, None, ddof, keepdims, where=counted)

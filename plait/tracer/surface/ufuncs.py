@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from plait.ir.spec import BOOL, FLOAT64, INT64, DType
+from plait.ir.spec import BOOL, FLOAT16, FLOAT64, INT64, DType
 from plait.tracer import core, layouts
 from plait.tracer.core import as_tracer
 from plait.tracer.dispatch import concrete, dispatch, implements
-from plait.tracer.scalars import operand, result_type, type_of
+from plait.tracer.scalars import HostScalar, operand, result_type, type_of
 from plait.tracer.state import current
 from plait.tracer.surface.loops import LOOPS, Loop
 from plait.tracer.tracer import Tracer
@@ -57,11 +57,15 @@ def register(ufunc: np.ufunc, loop: Loop) -> None:
         dtype: Any = None,
         casting: str = "same_kind",
         order: str = "K",
+        subok: bool = True,
     ) -> Any:
         inputs, out = (
             inputs[: ufunc.nin],
             inputs[ufunc.nin :] or (out if isinstance(out, tuple) else (out,) * ufunc.nout),
         )
+        if out[0] is ...:  # Asks for an array, even a 0-d one.
+            result = call(*inputs, where=where, dtype=dtype, casting=casting, order=order)
+            return tuple(part[...] for part in result) if ufunc.nout > 1 else result[...]
         operands = list(map(operand, inputs))
         if ufunc in _COMPARISONS:
             operands = [_comparable(*operands), _comparable(*operands[::-1])]
@@ -103,10 +107,14 @@ for _ufunc, _loop in LOOPS.items():
 @implements(operator.pow)
 def power(x: Any, exponent: Any) -> Any:
     """An array's `**` takes short cuts, which show in the dtype of a square and at the square root of -0.0."""
-    if not x.scalar and type(exponent) is int and exponent == 2:
+    if x.scalar:
+        return np.power(x, exponent)
+    if type(exponent) is HostScalar and x.dtype == BOOL:
+        exponent = exponent.value()
+    if type(exponent) is int and exponent == 2:
         return np.square(x)
-    if not x.scalar and type(exponent) is float and exponent == 0.5 and x.dtype.kind == "f":
-        return np.sqrt(x)
+    if x.dtype == FLOAT16 and exponent.__class__ is float:  # For wider floats the ufunc takes the same short cut.
+        return core.select(as_tracer(exponent == 0.5), np.sqrt(x), np.power(x, exponent))
     return np.power(x, exponent)
 
 
