@@ -38,7 +38,7 @@ class Traced:
     """
 
 
-def static_key(value: Any) -> Hashable:
+def static_key(value: Any) -> Any:
     """A cache key that tells 1, 1.0 and True apart, and 0.0 from -0.0. Objects count by identity, and are held."""
     if isinstance(value, float | complex | np.generic | slice):
         return type(value), repr(value)

@@ -1,20 +1,19 @@
 """What traced code calls in place of each callable: the user's functions rewritten, and NumPy's traced."""
 
-import dis
 import functools
 import os
 from collections.abc import Callable
-from types import BuiltinFunctionType, FunctionType, MethodType
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from plait.ir.node import Source
 from plait.tracer.captures import Captures, changed_state
 from plait.tracer.dispatch import CREATORS, adopt, dispatch, holds_symbolic
 from plait.tracer.opaque import Pins, is_random, random_draw
-from plait.tracer.rewrite import nested, rewritten, with_code
+from plait.tracer.rewrite import rewritten, with_code
 from plait.tracer.source import is_library, is_users, package_of
+from plait.tracer.stores import Stores
 from plait.tracer.surface.python import REPLACEMENTS
 
 _SEEDED = {"default_rng", "RandomState", "Random", "Generator", "SeedSequence", "MT19937", "PCG64", "Philox", "SFC64"}
@@ -29,11 +28,11 @@ class Calls:
     def __init__(self, captures: Captures, hooks: object) -> None:
         self.captures, self.pins, self._hooks = captures, Pins(captures), hooks
         captures.on_object = self.pins.implicit_methods
+        self.stores = Stores()
         self.appending = False
         """Whether the name that is being loaded is that of a list in `name.append(x)`."""
         self._functions: dict[FunctionType, Callable[..., Any]] = {}
         self._seeded: dict[int, Any] = {}
-        self._stores: list[tuple[Any, str, Any, Source]] = []
 
     def convert(self, function: Any) -> Any:
         kind = type(function)
@@ -78,7 +77,7 @@ class Calls:
 
     def is_captured(self, owner: Any) -> bool:
         """Whether the attributes of an object are captured state. Those of a library's modules and classes are not."""
-        if isinstance(owner, type | type(os)):
+        if isinstance(owner, type | ModuleType):
             return is_users(owner)
         return id(owner) in self.captures.objects and not isinstance(owner, np.ufunc | np.ndarray)
 
@@ -87,7 +86,7 @@ class Calls:
         if any(constant is self._hooks for constant in code.co_consts):
             return function
         if function not in self._functions:
-            self._watch_stores(function)
+            self.stores.watch(function)
             self.captures.guards.require(captures.place_of(function), "{0}.__code__ is {1}", code)
             if (new := rewritten(code, code.co_filename, self._hooks, True)) is None:
                 self._functions[function] = functools.partial(self._opaque, function)
@@ -174,35 +173,3 @@ class Calls:
                 [value], frozenset([*getattr(value, "__dict__", ()), *getattr(value, "__slots__", ()), "__call__"])
             )
         return value
-
-    def _watch_stores(self, function: FunctionType) -> None:
-        cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
-        for code in nested(function.__code__):
-            for each in dis.get_instructions(code):
-                if each.opname in ("STORE_GLOBAL", "DELETE_GLOBAL"):
-                    home: Any = function.__globals__
-                elif each.opname == "STORE_DEREF" and each.argval in cells and each.argval in code.co_freevars:
-                    home = cells[each.argval]
-                else:
-                    continue
-                source = Source(code.co_filename, (each.positions and each.positions.lineno) or code.co_firstlineno)
-                self._stores.append((home, each.argval, stored(home, each.argval), source))
-
-    def undo_stores(self) -> None:
-        """Put back each global and cell that the function assigned to, and refuse the function if there is one."""
-        changed = [store for store in self._stores if stored(*store[:2]) is not store[2]]
-        for home, name, before, _ in reversed(changed):
-            if isinstance(home, dict):
-                home.pop(name, None) if before is _MISSING else home.update({name: before})
-            elif before is not _MISSING:
-                home.cell_contents = before
-        if changed:
-            raise changed_state(changed[0][1], changed[0][3])
-
-
-def stored(home: Any, name: str) -> Any:
-    """What a cell, or a name among globals, holds."""
-    try:
-        return home[name] if isinstance(home, dict) else home.cell_contents
-    except (KeyError, ValueError):
-        return _MISSING

@@ -55,7 +55,7 @@ def _record(
     try:
         returned, nesting = flatten(state.calls.convert(captures.root(function, "self"))(*args, **keywords))
     finally:
-        state.calls.undo_stores()
+        state.calls.stores.undo()
     _require_unchanged((args, keywords), values, structure)
 
     outputs = Outputs(state, returned)

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from plait.tracer.calls import Calls, stored
+from plait.tracer.calls import Calls
 from plait.tracer.captures import changed_state
 from plait.tracer.dispatch import Symbolic, adopt, concrete, dispatch, holds_symbolic
 from plait.tracer.guards import Place
 from plait.tracer.source import is_users
 from plait.tracer.state import running
+from plait.tracer.stores import stored
 
 
 class _Attributes:

@@ -51,6 +51,8 @@ class Pins:
     def __init__(self, captures: Captures) -> None:
         self._captures = captures
         self._done: set[tuple[Any, frozenset[str]]] = set()
+        self._open: set[int] = set()
+        """The containers that are being walked, since one may hold itself."""
 
     def _is_new(self, key: Any, names: frozenset[str]) -> bool:
         new = (key, names) not in self._done
@@ -102,11 +104,12 @@ class Pins:
         if is_random(value) or is_random(getattr(value, "__self__", None)):
             raise random_draw()
         place = captures.guards.fetch(place)
-        if isinstance(value, list | tuple | dict):
-            if self._is_new((id(value), place.name.partition("[")[0]), names) or isinstance(value, tuple):
-                for key, inner in captures.entries(value, place):
-                    self._value(value[key], inner, names)
-                return
+        if isinstance(value, list | tuple | dict) and id(value) not in self._open:
+            self._open.add(id(value))
+            for key, inner in captures.entries(value, place):
+                self._value(value[key], inner, names)
+            self._open.remove(id(value))
+            return
         captures.hold(value, place)
         if hasattr(type(value), "__plait_type__"):
             captures.guards.require(place, "{0}.__plait_version__() == {1}", value.__plait_version__())

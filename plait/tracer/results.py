@@ -40,7 +40,8 @@ class Outputs:
         """The graph, what feeds each input, and the constants. Captured data that it never reads is left out."""
         trace, used = self._trace, set(post_order(self._nodes, lambda node: node.args))
         inputs: dict[Node, Memory | Scalar | Constant] = {}
-        constants, written = [], {write.leaf for write in self.writes}
+        constants: list[Any] = []
+        written = {write.leaf for write in self.writes}
         for node, provider in trace.inputs.items():
             if isinstance(provider, Constant):
                 if node in used:

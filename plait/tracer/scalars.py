@@ -28,7 +28,7 @@ class PythonScalar(Symbolic):
         raise NotImplementedError
 
     @property  # type: ignore[misc]
-    def __class__(self) -> type:  # type: ignore[override]
+    def __class__(self) -> type:
         """What `isinstance` sees."""
         return self.kind
 
@@ -171,7 +171,7 @@ class DeviceFloat(PythonScalar):
         return "<traced float>"
 
 
-def check_domain(result: Tracer, *operands: Tracer) -> None:
+def check_domain(result: Any, *operands: Any) -> None:
     """Python raises where NumPy makes a NaN or an infinity of finite numbers."""
     finite = functools.reduce(operator.and_, map(np.isfinite, operands))
     core.check(finite & ~np.isfinite(result), ValueError, "math domain error, or a result too large for a float")

@@ -48,7 +48,7 @@ def _is_users_module(name: str) -> bool:
     package = name.partition(".")[0]
     if file := getattr(sys.modules.get(package), "__file__", None):
         return not is_library(file)
-    return package not in sys.stdlib_module_names
+    return package not in sys.stdlib_module_names and not package.startswith("_cython")
 
 
 def here() -> Source | None:

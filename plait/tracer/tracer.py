@@ -20,7 +20,7 @@ from plait.tracer.dispatch import Symbolic, dispatch
 from plait.tracer.known import FIXED, UNKNOWN
 from plait.tracer.memory import Base
 
-_SAME_AS_FUNCTIONS = {
+SAME_AS_FUNCTIONS = {
     name: getattr(np, name)
     for names in (
         "all any argmax argmin max mean min prod std sum var clip conj conjugate round dot trace choose",
@@ -38,7 +38,7 @@ class ArrayLike(Symbolic, NDArrayOperatorsMixin):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(f"'numpy.ndarray' object has no attribute {name!r}")
-        member = _SAME_AS_FUNCTIONS.get(name) or getattr(np.ndarray, name)
+        member = SAME_AS_FUNCTIONS.get(name) or getattr(np.ndarray, name)
         if not callable(member):
             return dispatch(member, (self,), {})
         return lambda *args, **keywords: dispatch(member, (self, *args), keywords)
@@ -124,7 +124,7 @@ class Tracer(ArrayLike):
         return self
 
     @property  # type: ignore[misc]
-    def __class__(self) -> type:  # type: ignore[override]
+    def __class__(self) -> type:
         """What `isinstance` sees."""
         return self.dtype.type if self.scalar else np.ndarray
 

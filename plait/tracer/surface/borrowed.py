@@ -1,4 +1,4 @@
-"""Functions that NumPy itself writes as array code. Their own source is traced, so their keywords and errors are its."""
+"""Functions that NumPy itself writes as array code. Their own source is traced, with all its keywords and errors."""
 
 import functools
 import operator
@@ -35,7 +35,7 @@ _HOOKS = _Hooks()
 
 
 def _call(function: Any, /, *args: Any, **keywords: Any) -> Any:
-    keywords = {name: value for name, value in keywords.items() if value is not np._NoValue}  # type: ignore[attr-defined]
+    keywords = {name: value for name, value in keywords.items() if value is not np._NoValue}
     if type(function) is not FunctionType or function in IMPLEMENTATIONS:
         return current().calls.convert(function)(*args, **keywords)
     is_rewritten = any(constant is _HOOKS for constant in function.__code__.co_consts)

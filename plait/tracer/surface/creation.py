@@ -179,7 +179,7 @@ def fill_diagonal(a: Any, val: Any) -> None:
     _, strides, offset = target.layout
     count = min(a.shape)
     if value.size == 1 and a.ndim == 2:  # A choice for each element fuses with its neighbours, unlike a strided write.
-        core.assign(target, core.select(eye(*a.shape, dtype=BOOL), value, target))
+        core.assign(target, core.select(eye(len(a), a.shape[1], dtype=BOOL), value, target))
     elif value.size:
         core.assign(target.at(Layout((count,), (sum(strides),), offset)), np.resize(value, count))
 

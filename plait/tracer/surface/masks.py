@@ -53,7 +53,7 @@ class Selection(ArrayLike):
         return self.data.ndim
 
     @property  # type: ignore[misc]
-    def __class__(self) -> type:  # type: ignore[override]
+    def __class__(self) -> type:
         """What `isinstance` sees."""
         return np.ndarray
 

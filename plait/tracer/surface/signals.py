@@ -21,7 +21,7 @@ def _margins(x: Tracer, axis: int, before: int, after: int, mode: str) -> tuple[
     source, skip = x if mode == "wrap" else mirror, int(mode == "reflect")
     if max(before, after) + skip <= n:
         return along(source, axis, slice(n - skip - before, n - skip)), along(source, axis, slice(skip, skip + after))
-    positions = np.pad(np.arange(n), (before, after), mode)  # type: ignore[call-overload]
+    positions = np.pad(np.arange(n), (before, after), mode)
     return np.take(x, positions[:before], axis), np.take(x, positions[before + n :], axis)
 
 

@@ -1,0 +1,69 @@
+"""The table in docs/functions.md, made from the registry. `python -m plait.tracer.catalogue` prints it."""
+
+import collections
+import importlib
+import inspect
+from typing import Any
+
+import numpy as np
+
+from plait.tracer.dispatch import IMPLEMENTATIONS, LATE
+from plait.tracer.surface.python import REPLACEMENTS
+from plait.tracer.tracer import SAME_AS_FUNCTIONS, Tracer
+
+_NAMESPACES = {"np": "numpy", "np.linalg": "numpy.linalg", "np.lib.stride_tricks": "numpy.lib.stride_tricks"}
+_TOPICS = {
+    "ufuncs": "Elementwise",
+    "reductions": "Reductions",
+    "statistics": "Statistics",
+    "products": "Products",
+    "shapes": "Shapes and joins",
+    "indexing": "Indexing",
+    "masks": "Indexing",
+    "creation": "Creation, conversion and writes",
+    "signals": "Padding, convolution and look-ups",
+    "complex_numbers": "Elementwise",
+    "borrowed": "Traced from NumPy's own source",
+}
+# The table is the same for every supported version of NumPy.
+_RECENT = {"matvec", "vecmat"}
+
+
+def _topic(implementation: Any) -> str:
+    return _TOPICS[inspect.unwrap(getattr(implementation, "func", implementation)).__module__.rpartition(".")[2]]
+
+
+def _public(owner: Any) -> list[tuple[str, Any]]:
+    members = sorted(vars(owner).items())
+    return [(name, value) for name, value in members if name[0] != "_" and name not in _RECENT and _is_key(value)]
+
+
+def _is_key(value: Any) -> bool:
+    return (callable(value) or inspect.isgetsetdescriptor(value)) and type(value).__hash__ is not None
+
+
+def table() -> str:
+    special = importlib.import_module("scipy.special")
+    for register in LATE:
+        register()
+    rows: dict[str, list[str]] = collections.defaultdict(list, {topic: [] for topic in _TOPICS.values()})
+    for prefix, module in _NAMESPACES.items():
+        for name, value in _public(importlib.import_module(module)):
+            # The C names of scalar types, such as `long`, differ from system to system.
+            if value in IMPLEMENTATIONS and (not isinstance(value, type) or name == value.__name__):
+                rows[_topic(IMPLEMENTATIONS[value])].append(f"{prefix}.{name}".removeprefix("np."))
+    for name, value in _public(np):
+        if isinstance(value, np.ufunc) and value.reduce in IMPLEMENTATIONS:
+            rows["Ufuncs with `reduce`"].append(name)
+    for name, value in _public(np.ndarray):
+        if SAME_AS_FUNCTIONS.get(name, value) in IMPLEMENTATIONS or name in vars(Tracer):
+            rows["Members of `ndarray`"].append(name)
+    rows["`scipy.special`"] = [name for name, value in _public(special) if value in IMPLEMENTATIONS]
+    for function in sorted(REPLACEMENTS, key=lambda function: function.__name__):
+        rows[f"`{function.__module__}`"].append(function.__name__)
+    lines = [f"| {topic} | {', '.join(f'`{name}`' for name in names)} |" for topic, names in rows.items()]
+    return "\n".join(["| Group | Names |", "| --- | --- |", *lines])
+
+
+if __name__ == "__main__":
+    print(table())
