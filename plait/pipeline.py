@@ -19,7 +19,7 @@ from plait.ir.program import Program
 from plait.ir.schedule import Group
 from plait.ir.spec import FLOAT64
 from plait.ir.target import Target
-from plait.passes import rounding, simplify, substitute
+from plait.passes import attention, rounding, simplify, substitute
 from plait.passes.grouping import Grouping
 from plait.passes.profiles import Profile, profile_of
 from plait.passes.rewrite import Rule, rewrite
@@ -79,10 +79,11 @@ def warm_up() -> None:
 def optimise(graph: Graph, profile: Profile) -> tuple[Graph, Fired]:
     """The graph after every rewrite, and the substitutions that fired."""
     graph, _ = rewrite(graph, simplify.RULES, profile)
+    graph, streamed = rewrite(graph, attention.RULES, profile)
     graph, substituted = rewrite(graph, substitute.RULES, profile)
     graph, shared = rewrite(graph, substitute.SHARING_RULES, profile)
     graph, _ = rewrite(graph, rounding.RULES, profile)
-    return graph, substituted + shared
+    return graph, streamed + substituted + shared
 
 
 def _require_dtypes(graph: Graph, target: Target) -> None:

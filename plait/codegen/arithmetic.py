@@ -56,6 +56,22 @@ def operation(name: str, dtype: DType, lanes: int, target: Target, precision: st
     return code
 
 
+@cache
+def unrounded(name: str, lanes: int, target: Target, precision: str) -> Code:
+    """An operation on float16 values, whose result is still to be rounded from float32."""
+    return _formula(OPERATIONS[name], FLOAT16, lanes, target, precision)
+
+
+@cache
+def packed(name: str, lanes: int, target: Target) -> Code | None:
+    """An operation on the bits of float16 values, if the target has it."""
+    return (
+        expand(call(f"${name}_packed", 2), FLOAT16, lanes, target)
+        if defines(f"{name}_packed", FLOAT16, target)
+        else None
+    )
+
+
 def _formula(row: Operation, dtype: DType, lanes: int, target: Target, precision: str) -> Code:
     """A call of the helper that bears the operation's name, if this target has one, or else the row's own C."""
     for suffix in ("_half",) * (dtype == FLOAT16) + _SUFFIXES[precision]:

@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from plait.codegen import arithmetic
+from plait.codegen.attention import CachedAttention, TiledAttention
+from plait.codegen.cached_products import CachedProduct
 from plait.codegen.ctext import storage_dtype
 from plait.codegen.loops import NestEvaluator
 from plait.codegen.machine import Machine
 from plait.codegen.memory import Tensor
+from plait.codegen.products import TiledProduct
 from plait.codegen.sharing import Compiled, instantiate
 from plait.codegen.stencils import CacheStencil, RegisterStencil
 from plait.ir.formula import volume
@@ -40,6 +43,10 @@ def _title(group: Group) -> str:
 def _emitter(nest: Nest, target: Target) -> type[NestEvaluator]:
     if nest.schedule.family == "stencil":
         return CacheStencil if target.is_cpu else RegisterStencil
+    if tiling := nest.schedule.tiling:
+        if tiling.scoring:
+            return CachedAttention if target.is_cpu else TiledAttention
+        return CachedProduct if target.is_cpu else TiledProduct
     return NestEvaluator
 
 

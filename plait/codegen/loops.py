@@ -67,10 +67,9 @@ class Accumulator:
             tuple(m.apply("where", counts, v, i) for v, i in zip(s, masks, strict=True)) for s, counts in elements
         ]
         if self.fold.param == "dot":
-            fused = self.fold.dtype.kind == "f" and m.target.fma
             total = state[0] if chained else m.apply("multiply", *states.pop(0))
             for a, b in states:
-                total = m.apply("fma", a, b, total) if fused else m.apply("add", total, m.apply("multiply", a, b))
+                total = m.multiply_add(a, b, total)
             return (total if chained else m.apply("add", state[0], total),)
         if self.combiner.append and ordered:
             return self.combiner.append(m.apply, [state, *states])
@@ -148,6 +147,10 @@ class NestEvaluator(Evaluator):
     def _given(self, binder: Term, env: Env) -> Env:
         """The part of `env` that `binder` runs under."""
         return {var: env[var] for var in binder.free}
+
+    def compute(self, value: Term, envs: Sequence[Env]) -> list[Value]:
+        self._run_ready([b for b in value.binders if b.kind == "fold"], [Copy(env) for env in envs])
+        return super().compute(value, envs)
 
     def part(self, fold: Term, env: Env) -> State:
         return self.results[self._key(fold, env)][1]

@@ -96,14 +96,14 @@ def _vector(m: Machine, tensor: Tensor, first: Index, lanes: int) -> Value:
     code = arithmetic.load(dtype, lanes, m.target, aligned, tensor.space)
     if aligned or lanes == 1:
         first = (first // lanes).clamp(tensor.size // lanes) * lanes
-    operands: tuple[Value, ...] = (_lvalue(m, tensor, first),)
+    operands: tuple[Value, ...] = (lvalue(m, tensor, first),)
     if not aligned and lanes > 1 and (first.low < 0 or first.high + lanes > tensor.size):
         inside = m.apply("bitwise_and", m.nonnegative(first), m.nonnegative(first * -1 + (tensor.size - lanes)))
         edge = _edge_load(stored, lanes, tensor.space)
         code = Code(f"({{1}} ? {code.template} : {edge.template})", edge.helpers)
-        operands += (inside, _lvalue(m, tensor, ZERO), m.index(first), m.constant(tensor.size - 1, m.index_dtype))
+        operands += (inside, lvalue(m, tensor, ZERO), m.index(first), m.constant(tensor.size - 1, m.index_dtype))
     value = m.value(code, operands, stored, lanes, reads="constant" if tensor.space == "global" else "changing")
-    return m.emit(arithmetic.from_storage(dtype, lanes, m.target), value, dtype=dtype, lanes=lanes)
+    return m.loaded(value, dtype)
 
 
 @cache
@@ -119,8 +119,14 @@ __attribute__((noinline, cold)) {vector} edge_{space}_{vector}(__{space} const {
     return Code(f"edge_{space}_{vector}(&{{2}}, {{3}}, {{4}})", (helper,))
 
 
-def _lvalue(m: Machine, tensor: Tensor, address: Index) -> Value:
+def lvalue(m: Machine, tensor: Tensor, address: Index) -> Value:
     return m.part("element", tensor.name, (m.index(address),), storage_dtype(tensor.dtype))
+
+
+def prefetch(m: Machine, tensor: Tensor, address: Index) -> None:
+    """Ask a CPU for the cache line at an address, which may lie outside the tensor. OpenCL's `prefetch` does nothing."""
+    first = m.at_lane(address, lane, 0) if (lane := lane_of(address)) else address
+    m.do(Code("__builtin_prefetch((const void *)(size_t)&{0})"), lvalue(m, tensor, first))
 
 
 def store(m: Machine, tensor: Tensor, items: Iterable[tuple[Index, Value]]) -> None:
@@ -136,7 +142,7 @@ def store(m: Machine, tensor: Tensor, items: Iterable[tuple[Index, Value]]) -> N
         for k in range(lane.extent if lane else 1):
             place = m.at_lane(address, lane, k) if lane else address
             scattered[place - place.offset][place.offset] = m.lane(value, k)
-    widest = min(m.target.vector_bytes // tensor.dtype.itemsize, 16)
+    widest = 1 if tensor.space == "private" else min(m.target.vector_bytes // tensor.dtype.itemsize, 16)
     for base, values in scattered.items():
         while values:
             offset, lanes = min(values), widest
@@ -150,6 +156,5 @@ def store(m: Machine, tensor: Tensor, items: Iterable[tuple[Index, Value]]) -> N
 
 def _write(m: Machine, tensor: Tensor, first: Index, value: Value) -> None:
     dtype, lanes = tensor.dtype, value.lanes
-    stored = m.emit(arithmetic.to_storage(dtype, lanes, m.target), value, dtype=storage_dtype(dtype), lanes=lanes)
     code = arithmetic.store(dtype, lanes, m.target, _is_aligned(m, tensor, first, lanes), tensor.space)
-    m.do(code, _lvalue(m, tensor, first), stored)
+    m.do(code, lvalue(m, tensor, first), m.stored(value))

@@ -36,6 +36,8 @@ _OPTIONS = lp.Options(
     no_numpy=True,
 )
 _LOCAL_ALIGNMENT = 64
+_PANEL_ALIGNMENT = 1024
+"""Tensor cores take the swizzle of a line from its address."""
 
 
 class _Template(lp.ScalarCallable):
@@ -222,8 +224,10 @@ class Rendering:
                     name,
                     vec.types[dtype, lanes] if lanes > 1 else dtype,
                     shape=(size,) if size else (),
-                    address_space=lp.AddressSpace.LOCAL if size else lp.AddressSpace.PRIVATE,
-                    alignment=_LOCAL_ALIGNMENT if size else None,
+                    address_space=lp.AddressSpace.LOCAL if space == "local" else lp.AddressSpace.PRIVATE,
+                    alignment=(_PANEL_ALIGNMENT if name.startswith("panels") else _LOCAL_ALIGNMENT)
+                    if space == "local"
+                    else None,
                     read_only=space == "let",
                 )
         return _Kernel(

@@ -38,7 +38,7 @@ class Statement(NamedTuple):
 
 
 class Declaration(NamedTuple):
-    """By `space`: "in", "out" or "value" for parameters, "local" for an array of `size`, "let" or "mutable"."""
+    """By `space`: "in", "out" or "value" for parameters, "local" or "private" for an array of `size`, "let" or "mutable"."""
 
     name: str
     space: str
@@ -96,10 +96,12 @@ class Builder:
         self.scopes = [Scope(0)]
         self.declarations: dict[str, Declaration] = {}
         self._known: dict[tuple[Any, ...], Value] = {}
+        self._recent: dict[tuple[Any, ...], Value] = {}
+        """What has been read from changing memory since the last effect."""
         self._lazy = False
 
     def declare(self, prefix: str, space: str, dtype: DType, lanes: int = 1, size: int = 0) -> str:
-        name = f"{prefix}{sum(1 for _ in self.declarations) if space in ('mutable', 'local') else ''}"
+        name = f"{prefix}{len(self.declarations) if space in ('mutable', 'local', 'private') else ''}"
         self.declarations[name] = Declaration(name, space, dtype, lanes, size)
         return name
 
@@ -122,7 +124,7 @@ class Builder:
     ) -> Value:
         """`reads` is "constant" for memory that the kernel never writes, and "changing" for anything else."""
         key = (kind, code.template, operands, dtype, lanes)
-        if (known := self._known.get(key)) and known.scope.open:
+        if (known := self._known.get(key) or self._recent.get(key)) and known.scope.open:
             return known
         depth = max((operand.scope.depth for operand in operands), default=0)
         if reads == "changing":
@@ -135,8 +137,7 @@ class Builder:
         if not self._lazy:
             value.listed = True
             value.scope.items.append(value)
-            if reads != "changing":
-                self._known[key] = value
+            (self._recent if reads == "changing" else self._known)[key] = value
         return value
 
     @contextmanager
@@ -156,11 +157,15 @@ class Builder:
         return self.value(Code("{0}"), (variable,), variable.dtype, variable.lanes, reads="changing")
 
     def assign(self, variable: Value, value: Value) -> None:
-        self.scopes[-1].items.append(Effect("set", variable.text, value))
+        self._effect(Effect("set", variable.text, value))
+
+    def _effect(self, effect: Effect) -> None:
+        self.scopes[-1].items.append(effect)
+        self._recent.clear()
 
     def do(self, code: Code, *operands: Value) -> None:
         call = Value("c", code.template, operands, self.index_dtype, 1, self.scopes[-1], code.helpers)
-        self.scopes[-1].items.append(Effect("do", "", call))
+        self._effect(Effect("do", "", call))
 
     @contextmanager
     def block(self, kind: str, value: Value) -> Iterator[Value]:
@@ -168,9 +173,10 @@ class Builder:
         scope = Scope(len(self.scopes), is_branch=kind == "if")
         name = self.declare("i", "mutable", self.index_dtype) if kind == "loop" else ""
         self.scopes.append(scope)
+        self._recent.clear()
         yield Value("name", name, (), self.index_dtype, 1, scope)
         self.scopes.pop().open = False
-        self.scopes[-1].items.append(Effect(kind, name, value, scope))
+        self._effect(Effect(kind, name, value, scope))
 
     def finish(self) -> tuple[Skeleton, tuple[np.generic, ...]]:
         return _Finisher(self).result()

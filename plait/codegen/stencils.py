@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 
 from plait.codegen import memory
 from plait.codegen.collectives import WARP, local_array, shuffle
-from plait.codegen.loops import Copy, NestEvaluator
+from plait.codegen.loops import NestEvaluator
 from plait.codegen.machine import Machine, lane_index
 from plait.codegen.memory import Tensor
 from plait.codegen.statements import Value
@@ -78,11 +78,6 @@ class _Stencil(NestEvaluator):
         for part in itertools.product(*(range(var.extent) for var in plain)):
             yield part, env | dict(zip(plain, map(Index, part), strict=True))
 
-    def _evaluate(self, binder: Term, envs: Sequence[Env]) -> list[Value]:
-        folds = [fold for arg in binder.args for fold in arg.binders if fold.kind == "fold"]
-        self._run_ready(folds, [Copy(env) for env in envs])
-        return [found[binder.args[0]] for found in self.values(binder.args[:1], envs)]
-
     def _key(self, binder: Term, env: Env) -> tuple[object, ...]:
         return (*super()._key(binder, env), env.get(_LINE))
 
@@ -118,7 +113,9 @@ class RegisterStencil(_Stencil):
             for stage in self.stages:
                 points = [point for k in range(self.sliding.unroll) for point in self._held(stage, row, k)]
                 self._exchange(stage, [env for _, env in points])
-                for (part, _), value in zip(points, self._evaluate(stage, [env for _, env in points]), strict=True):
+                for (part, _), value in zip(
+                    points, self.compute(stage.args[0], [env for _, env in points]), strict=True
+                ):
                     self.lines[stage, part].append(m.widen(value, lanes))
             for store in self.formula.stores:
                 for k in range(self.sliding.unroll):
@@ -140,7 +137,9 @@ class RegisterStencil(_Stencil):
 
     def _store(self, store: Term, envs: Sequence[Env], inside: Value) -> None:
         m, lanes, tensor = self.m, self.plane[self.last].lanes, self.tensors[store.param]
-        items = list(zip((store.index[0].substitute(env) for env in envs), self._evaluate(store, envs), strict=True))
+        items = list(
+            zip((store.index[0].substitute(env) for env in envs), self.compute(store.args[0], envs), strict=True)
+        )
         if self.last.extent % lanes == 0:
             with m.when(inside):
                 return memory.store(m, tensor, items)
@@ -257,7 +256,6 @@ class CacheStencil(_Stencil):
 
     def _vectors(self, binders: Sequence[Term], row: Index, slow: Mapping[Var, Index], firsts: Sequence[Index]) -> None:
         m, lane = self.m, lane_index(self.plane[self.last].lanes)
-        self.loaded: dict[tuple[Term, Index], Value] = {}
         writes = []
         for binder in binders:
             self.reader, points = binder, []
@@ -271,7 +269,7 @@ class CacheStencil(_Stencil):
                     place[self.stream] = ahead - early + early.clamp(early.high + 1)
                 points += [(part, line, inside, env) for part, env in self._points(binder, place, line)]
             envs = [{**env, **{Var(axis, 0): index for axis, index in inside.items()}} for *_, inside, env in points]
-            for (part, line, inside, env), value in zip(points, self._evaluate(binder, envs), strict=True):
+            for (part, line, inside, env), value in zip(points, self.compute(binder.args[0], envs), strict=True):
                 if binder.kind == "store":
                     writes.append((self.tensors[binder.param], binder.index[0].substitute(env), value))
                 else:
@@ -289,6 +287,4 @@ class CacheStencil(_Stencil):
         offsets = {own.row: needed.low - own.low for own, needed in shifts(t)}
         inside = {row: env[Var(row, 0)] + offsets[row] for row in self.plane}
         address = self._in_ring(self._part(t, at), env[_LINE].offset - self._age(t), inside)
-        if (stage, address) not in self.loaded or not self.loaded[stage, address].scope.open:
-            self.loaded[stage, address] = memory.load(self.m, self.rings[stage][0], address)
-        return self.loaded[stage, address]
+        return memory.load(self.m, self.rings[stage][0], address)

@@ -62,6 +62,9 @@ class Evaluator:
                 found[t] = self._value(t, env, found, arms, ())
         return known
 
+    def compute(self, value: Term, envs: Sequence[Env]) -> list[Value]:
+        return [found[value] for found in self.values([value], envs)]
+
     def locate(self, index: Index, env: Env, known: Mapping[Term, Value]) -> Index:
         return index.substitute(env, lambda data: self.m.from_data(known[data.value], data.extent))
 
@@ -79,7 +82,7 @@ class Evaluator:
             return self.part(t.args[0], env)[t.param]
         if kind == "scalar":
             stored = m.leaf("name", self.tensors[t.param].name, arithmetic.storage_dtype(t.dtype))
-            return m.emit(arithmetic.from_storage(t.dtype, 1, m.target), stored, dtype=t.dtype)
+            return m.loaded(stored, t.dtype)
         if kind == "choose":
             return self._choose(t, env, known, arms, arm)
         at = [self.locate(index, env, known) for index in t.index]

@@ -74,10 +74,12 @@ def _position_of(name: str, no_better: str, worst: Callable[[DType], Any]) -> Co
 
 
 def _exponential(f: Apply, states: Sequence[State]) -> State:
-    """`(top, total)` stands for `total * exp(top)`."""
+    """`(top, total)` stands for `total * exp(top)`, and likewise with more totals."""
     top = _tree(f, "maximum", [s[0] for s in states])
     shift = f("where", f("equal", top, -np.inf), 0, top)
-    return top, _tree(f, "add", [f("multiply", total, f("exp", f("subtract", x, shift))) for x, total in states])
+    weights = [f("exp", f("subtract", s[0], shift)) for s in states]
+    columns = list(zip(*states, strict=True))[1:]
+    return top, *(_tree(f, "add", [f("multiply", *pair) for pair in zip(c, weights, strict=True)]) for c in columns)
 
 
 def _moments(f: Apply, states: Sequence[State]) -> State:
@@ -107,6 +109,7 @@ COMBINERS: dict[str, Combiner] = {
         _position_of("argmax", "less_equal", _lowest),
         _position_of("argmin", "greater_equal", _highest),
         Combiner("sumexp", (_lowest, _zero), _exponential, rounds=True),
+        Combiner("attend", (_lowest, _zero, _zero), _exponential, rounds=True),
         Combiner("moments", (_zero, _zero, _zero), _moments, rounds=True),
     )
 }

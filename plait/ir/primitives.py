@@ -297,6 +297,20 @@ class Contraction(Primitive):
 
 
 @dataclass(frozen=True)
+class SoftmaxProduct(Contraction):
+    """A contraction over one label, whose left operand first goes through a softmax along that label."""
+
+    def evaluate(self, counters: Counters, *args: Array) -> Any:
+        (axis,) = (axis for axis, label in enumerate(self.left) if label not in self.result)
+        weights = np.exp(args[0] - args[0].max(axis, keepdims=True))
+        return super().evaluate(counters, weights / weights.sum(axis, keepdims=True), args[1])
+
+    @property
+    def label(self) -> str:
+        return "attention"
+
+
+@dataclass(frozen=True)
 class Result(Primitive):
     """One result of a node that has several."""
 

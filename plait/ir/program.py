@@ -7,6 +7,9 @@ from typing import NamedTuple
 from plait.ir.node import Source
 from plait.ir.spec import Spec
 
+SM_90A = "//sm_90a "
+"""Starts a line of PTX that no build option lets NVIDIA's compiler accept. The runtime uncovers it in the built PTX."""
+
 
 @dataclass(frozen=True)
 class Buffer:

@@ -11,6 +11,7 @@ from functools import cached_property
 from plait.ir.formula import Formula, Term, volume
 from plait.ir.index import Var
 from plait.ir.node import Node
+from plait.ir.spec import DType
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -70,6 +71,27 @@ Loops = tuple[Split, ...]
 
 
 @dataclass(frozen=True)
+class Tiling:
+    """How a wide product is multiplied. The last two row loops of its schedule are its rows and its columns."""
+
+    engine: str
+    """A CPU's "vectors", or a GPU's "fma", "mma" or "wgmma"."""
+    fold: Term
+    operands: tuple[Term, ...]
+    """The left and the right, or for attention the queries, keys and values."""
+    scoring: Term | None = None
+    """For attention, the product of the queries and keys."""
+    parts: int = 1
+    """2 if float32 is split for tensor cores, or if a CPU computes its left operand in vectors first."""
+    stages: int = 1
+    """Tiles of each operand that local memory holds at once."""
+
+    @property
+    def dtype(self) -> DType:
+        return self.operands[0].dtype
+
+
+@dataclass(frozen=True)
 class Schedule:
     family: str
     """map, reduce, stencil, pairwise or contraction."""
@@ -79,6 +101,7 @@ class Schedule:
     """The loops of each fold, tile and store."""
     stream: Var | None = None
     """The axis that a stencil slides along."""
+    tiling: Tiling | None = None
 
     @property
     def groups(self) -> int:
@@ -86,7 +109,8 @@ class Schedule:
 
     def __str__(self) -> str:
         inner = dict.fromkeys(", ".join(map(str, loops)) for loops in self.inner.values() if loops)
-        return "; ".join([f"{self.family} over {', '.join(map(str, self.rows)) or 'one row'}", *inner])
+        family = self.family + (f" by {self.tiling.engine}" if self.tiling else "")
+        return "; ".join([f"{family} over {', '.join(map(str, self.rows)) or 'one row'}", *inner])
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,8 @@ class Target:
     """Whether `fma` is one instruction."""
     ptx: int = 0
     """NVIDIA's compute capability, such as 90, where inline PTX works; otherwise 0."""
+    tensor_cores: str = ""
+    """ "mma" or "wgmma", if products may be laid out for those instructions. Without `ptx`, plain FMAs stand in."""
 
     @property
     def is_cpu(self) -> bool:

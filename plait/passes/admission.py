@@ -11,14 +11,17 @@ from plait.ir.index import Index, Point, Var
 from plait.ir.node import Node
 from plait.ir.options import GroupLimits
 from plait.ir.primitives import Concatenate, Reduce, Update
+from plait.ir.schedule import ceil_div
 from plait.passes import halos
-from plait.passes.costs import SHORT, TINY, Cone, folded, is_wide_product, length_of
+from plait.passes.costs import SHORT, TINY, Cone, folded, is_padding, is_wide_product, length_of
 from plait.passes.drafts import Draft, Halo, Site
 from plait.passes.profiles import Profile
 from plait.passes.sites import free_in, fresh_point
 
 _DEEPEST_CHOICE = 24
 _SPARE_ARGUMENTS = 24
+_PRODUCT_TILE = 32
+"""A product computes its operands once for each tile. Tiles are wider than this, but a plain copy is much quicker."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,16 @@ class Admission:
         if isinstance(node.op, choice) and sum(isinstance(c.op, choice) for c in draft.components) >= _DEEPEST_CHOICE:
             return "the group already chooses among many pieces"
         cone, points = self.cones[node], dict.fromkeys(site.point for site in sites)
+        if draft.product and all(len(site.context) > 1 for site in sites):
+            if is_padding(node) and len(points) == 1:
+                return Plan(draft.rows)
+            if (
+                is_wide_product(node)
+                and draft.unscored
+                and len(sites) == 1
+                and next(iter(sites)).context == draft.unscored
+            ):
+                return Plan(draft.rows)
         repeats = sum(max(self._count(node, draft, s) for s in sites if s.point == p) for p in points) - node.size
         if length_of(node) <= TINY and repeats <= 0 and len(points) == 1:
             return Plan(draft.rows)
@@ -77,7 +90,8 @@ class Admission:
         count = volume(used)
         if all(len(index.terms) <= 1 and all(isinstance(a, Var) for a in index.terms) for index in site.point):
             count = min(count, node.size)
-        return count * volume(_spare(draft, site))
+        spare = volume(_spare(draft, site))
+        return count * (ceil_div(spare, _PRODUCT_TILE) if draft.product and len(site.context) > 1 else spare)
 
     def _follow_reduction(
         self, node: Node, reduction: Node, draft: Draft, sites: Collection[Site], repeats: int

@@ -5,12 +5,27 @@ from dataclasses import dataclass
 from plait.ir.elementwise import OPERATIONS
 from plait.ir.graph import Graph
 from plait.ir.node import Node
-from plait.ir.primitives import Contraction, Elementwise, Input, Iota, Literal, Reduce, Result, View
+from plait.ir.primitives import (
+    Cast,
+    Concatenate,
+    Contraction,
+    Elementwise,
+    Input,
+    Iota,
+    Literal,
+    Reduce,
+    Result,
+    Update,
+    View,
+)
+from plait.ir.spec import FLOAT16, FLOAT32
 
 TINY = 4
 """An axis this short is unrolled wherever it is, so a reduction over it counts as elementwise work."""
 SHORT = 32
 """An axis this short is unrolled where that lets work be shared, or a reduction run inside another."""
+WIDEST_HEAD = 256
+"""The longest queries and values that streaming attention holds."""
 _MOST_LEAVES = 12
 
 
@@ -37,6 +52,14 @@ def length_of(node: Node) -> int:
         for label, extent in node.op.extents(node.args[0].shape, node.args[1].shape).items():
             length *= 1 if label in node.op.result else extent
     return length
+
+
+def is_padding(node: Node) -> bool:
+    """Whether it only puts zeros around its one operand, or widens float16. A product does either as it loads."""
+    if isinstance(node.op, Concatenate | Update):
+        bases = (arg.args[0] if isinstance(arg.op, View) else arg for arg in node.args)
+        return sum(not isinstance(base.op, Literal) or any(base.op.bits) for base in bases) == 1
+    return isinstance(node.op, Cast) and (node.args[0].dtype, node.dtype) == (FLOAT16, FLOAT32)
 
 
 def is_wide_product(node: Node) -> bool:

@@ -15,7 +15,7 @@ from plait.ir.graph import Graph, post_order
 from plait.ir.index import Point, axes_of
 from plait.ir.node import Node
 from plait.ir.options import GroupLimits
-from plait.ir.primitives import Input, Iota, Literal, Result, View
+from plait.ir.primitives import Input, Iota, Literal, Result, SoftmaxProduct, View
 from plait.passes import halos
 from plait.passes.admission import Admission, Plan
 from plait.passes.costs import TINY, cones, folded, is_wide_product, length_of
@@ -176,6 +176,12 @@ class _Fuser:
                 outer = used & set(draft.rows)
                 context = (outer, used - outer, frozenset(loop)) if used - outer else (outer, frozenset(loop))
                 draft.work = max(draft.work, volume(used) * volume(loop))
+            if isinstance(node.op, SoftmaxProduct):
+                # The scores serve every column of the values.
+                draft.unscored = tuple(level & free_in(operands[0][1]) for level in context)
+                self._need(*operands.pop(0), draft, draft.unscored)
+            elif long:
+                draft.unscored = ()
             for operand, at in operands:
                 self._need(operand, at, draft, context)
 

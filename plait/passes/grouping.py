@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from plait.ir.graph import Graph
 from plait.ir.node import Node
 from plait.ir.options import GroupLimits
 from plait.ir.schedule import Group, Nest
-from plait.passes import stencils
+from plait.passes import products, stencils
 from plait.passes.drafts import Draft
 from plait.passes.fuse import Partition, fuse
+from plait.passes.keeping import keep_rows
 from plait.passes.lower import lower
 from plait.passes.profiles import Profile
 from plait.passes.rounding import summands
-from plait.passes.splitting import divide
+from plait.passes.splitting import divide, in_chunks
 
 
 @dataclass(frozen=True)
@@ -24,21 +25,26 @@ class Grouping:
 
     partition: Partition
     limits: GroupLimits
-    precision: Callable[[Node], str]
+    fast_math: bool
+    summands: Collection[Node]
 
     @staticmethod
     def of(graph: Graph, profile: Profile, limits: GroupLimits, fast_math: bool) -> Grouping:
-        loose = summands(graph)
-        return Grouping(
-            fuse(graph, profile, limits), limits, lambda n: "fast" if fast_math else "sum" if n in loose else "exact"
-        )
+        return Grouping(fuse(graph, profile, limits), limits, fast_math, summands(graph))
+
+    def precision(self, node: Node) -> str:
+        return "fast" if self.fast_math else "sum" if node in self.summands else "exact"
 
     def groups(self, draft: Draft, profile: Profile) -> list[Group]:
         """The kernels of one draft: a single one, unless a reduction is split."""
         formula = lower(draft, self.precision)
         if draft.halos:
             nests = [Nest(formula, stencils.schedule(formula, profile))]
+        elif product := products.schedule(formula, profile, self.fast_math):
+            plan, chunks = product
+            nests = in_chunks(formula, plan, chunks, profile) if chunks > 1 else [Nest(formula, plan)]
         else:
+            formula = keep_rows(formula, profile) if profile.target.is_cpu else formula
             nests = divide(formula, profile, self.limits.max_outputs)
         components = tuple(reversed(draft.components))
         reasons = self.partition.reasons

@@ -19,6 +19,7 @@ from plait.ir.primitives import (
     Literal,
     Reduce,
     Result,
+    SoftmaxProduct,
     Update,
 )
 from plait.ir.spec import BOOL, FLOAT16, FLOAT32, DType
@@ -111,6 +112,11 @@ class _Lowering:
             return args[0]
         if isinstance(op, Result):
             return term("part", dtype, args[0], param=op.position)
+        if isinstance(op, SoftmaxProduct):
+            one = term("literal", dtype, param=Literal.of(1, dtype))
+            fold = term("fold", dtype, args[0], one, args[1], vars=found.loop, param="attend")
+            parts = (term("part", dtype, fold, param=position) for position in (2, 1))
+            return _apply("divide", dtype, *parts, precision="sum")
         if isinstance(op, Contraction):
             wide = FLOAT32 if dtype == FLOAT16 else dtype
             total = term("fold", wide, *(_cast(arg, wide) for arg in args), vars=found.loop, param="dot")

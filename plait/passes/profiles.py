@@ -42,6 +42,16 @@ class Profile:
     """The cache that a CPU keeps those lines in."""
     stage_cost: int = 2
     """Instructions that it takes to keep a value as a stage and read it back."""
+    panel_bytes: int = 96 * 1024
+    """Room for a product's operands: a CPU's cache, or the local memory that tensor cores may use."""
+    panels: int = 2
+    """Panels of 256 bytes that a CPU packs side by side."""
+    stages: int = 4
+    """The most tiles of each operand that are on their way to tensor cores."""
+    latency: float = 0.6e-6
+    """Seconds that a work-group waits for a tile."""
+    choice: int = 0
+    """Which of a product's schedules to take, counting from the one that the cost model prefers."""
 
     def moving(self, nbytes: float) -> float:
         return nbytes / (self.bandwidth * self.target.compute_units)
@@ -89,6 +99,12 @@ def profile_of(target: Target) -> Profile:
         registers=128,
         group_size=min(256, target.max_work_group),
         occupancy=8,
+        # A static local array may be far larger than the driver reports.
+        panel_bytes=(208 if target.tensor_cores == "wgmma" else 96) * 1024,
     )
     # No other GPU has been measured, so those get the Compute Library's limits and half the registers.
-    return nvidia if target.ptx else replace(nvidia, limits=GroupLimits(), registers=64, stencil_lines=12)
+    return (
+        nvidia
+        if target.ptx or target.tensor_cores
+        else replace(nvidia, limits=GroupLimits(), registers=64, stencil_lines=12)
+    )

@@ -12,7 +12,7 @@ from plait.ir.spec import BOOL, FLOAT32, FLOAT64
 from plait.passes.rewrite import Context, Rule, rule
 from plait.passes.simplify import fold_constants, name_of, uniform_value
 
-RULES: list[Rule] = [Rule(Elementwise, fold_constants)]
+RULES: list[Rule] = [Rule(Elementwise, fold_constants), Rule(Cast, fold_constants)]
 _ROUNDINGS = ("floor", "ceil", "trunc", "rint", "floor_divide", "remainder", "fmod")
 
 
@@ -68,7 +68,7 @@ def summands(graph: Graph) -> set[Node]:
     outputs = set(graph.outputs)
 
     def passes_on(user: Node) -> bool:
-        if isinstance(user.op, Contraction) or (isinstance(user.op, Reduce) and user.op.combiner == "sum"):
+        if type(user.op) is Contraction or (isinstance(user.op, Reduce) and user.op.combiner == "sum"):
             return True
         return user in found and (isinstance(user.op, View) or name_of(user) in ("multiply", "divide", "negative"))
 

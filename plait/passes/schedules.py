@@ -123,8 +123,10 @@ class _Scheduler:
 
         within = {var for t in walk(long) for var in t.vars}
         variables = [var for run in spread for var in run]
-        main = heaviest(found, variables, within)
+        main = heaviest(found, variables, {var for binder in long for var in binder.vars})
         length = max(volume(binder.vars) for binder in long)
+        if main and volume(main.address.free) * SHORT // 2 < volume(variables) * length:
+            main = None
         if top:
             self.family = "reduce" if main or not variables else "pairwise"
         if not variables:

@@ -50,10 +50,16 @@ def divide(formula: Formula, profile: Profile, max_outputs: int) -> list[Nest]:
     if not is_divisible(formula, max_outputs):
         return [Nest(formula, schedule(formula, profile))]
     plan = schedule(formula, profile, divisible=True)
-    chunk = Var("chunk", _chunks(formula, plan, profile))
-    if chunk.extent == 1:
+    chunks = _chunks(formula, plan, profile)
+    if chunks == 1:
         return [Nest(formula, schedule(formula, profile))]
+    return in_chunks(
+        formula, replace(plan, rows=share_out(plan.rows, 1)) if profile.target.is_cpu else plan, chunks, profile
+    )
 
+
+def in_chunks(formula: Formula, plan: Schedule, chunks: int, profile: Profile) -> list[Nest]:
+    chunk = Var("chunk", chunks)
     long = [binder for binder in formula.outermost if is_long(binder)]
     folds = [binder for binder in long if binder.kind == "fold"]
     rows = (chunk, *(var for split in plan.rows for var in split.vars))
@@ -77,7 +83,6 @@ def divide(formula: Formula, profile: Profile, max_outputs: int) -> list[Nest]:
 
     inner = {binder: chunked(loops) if binder in long else loops for binder, loops in plan.inner.items()}
     inner |= {store: () for store in stores if not store.vars}
-    own = share_out(plan.rows, 1) if profile.target.is_cpu else plan.rows
-    first = Nest(Formula(rows, tuple(stores)), replace(plan, rows=(Split((chunk,)), *own), inner=inner))
+    first = Nest(Formula(rows, tuple(stores)), replace(plan, rows=(Split((chunk,)), *plan.rows), inner=inner))
     rest = Formula(formula.rows, tuple(store for store in formula.stores if store not in long)).substituted(merged)
     return [first, Nest(rest, schedule(rest, profile))]

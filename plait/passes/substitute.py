@@ -9,9 +9,9 @@ import numpy as np
 
 from plait.ir import build
 from plait.ir.formula import volume
-from plait.ir.index import ZERO, Point, axes_of
+from plait.ir.index import ZERO, Index, Point, Var, axes_of
 from plait.ir.node import Node
-from plait.ir.primitives import Reduce, Result
+from plait.ir.primitives import Cast, Reduce, Result
 from plait.passes.rewrite import Context, Rule, rule
 from plait.passes.simplify import name_of, uniform_value
 from plait.passes.sites import Read, fresh_point, reads
@@ -21,18 +21,30 @@ SHARING_RULES: list[Rule] = []
 """These run second, as they look for what the first table made."""
 
 
-def _operands(read: Read, name: str) -> list[Read] | None:
+def operands_of(read: Read, name: str) -> list[Read] | None:
     return reads(*read).operands if name_of(read[0]) == name else None
 
 
-def _reduced(read: Read, combiner: str) -> Read | None:
-    """The element that a reduction with this combiner folds."""
-    node = read[0]
-    return reads(*read).operands[0] if isinstance(node.op, Reduce) and node.op.combiner == combiner else None
+def uncast(read: Read) -> Read:
+    """The element before any casts between floats."""
+    while isinstance(read[0].op, Cast) and read[0].dtype.kind == read[0].args[0].dtype.kind == "f":
+        (read,) = reads(*read).operands
+    return read
+
+
+def reduced(read: Read, combiner: str, loop: tuple[Var, ...] | None = None) -> Read | None:
+    """The element that a reduction with this combiner folds, in the variables of `loop` if that is given."""
+    if not isinstance(read[0].op, Reduce) or read[0].op.combiner != combiner:
+        return None
+    ((node, point),), own = reads(*read)
+    if loop is not None and [var.extent for var in loop] != [var.extent for var in own]:
+        return None
+    names = dict(zip(own, map(Index.of, loop or own), strict=True))
+    return node, tuple(index.substitute(names) for index in point)
 
 
 def _summand(node: Node) -> Read | None:
-    return _reduced((node, fresh_point(node.shape)), "sum") if node.dtype.kind == "f" else None
+    return reduced((node, fresh_point(node.shape)), "sum") if node.dtype.kind == "f" else None
 
 
 def _as_operand(node: Node, element: Read) -> Node:
@@ -61,9 +73,9 @@ def _stays_close(node: Node, context: Context) -> bool:
 def online_softmax(node: Node, context: Context) -> Node | None:
     """The maximum and the sum of exp(x - maximum) come from one pass, which rescales the sum as the maximum grows."""
     summand = _summand(node)
-    power = summand and _operands(summand, "exp")
-    difference = power and _operands(power[0], "subtract")
-    if not difference or _reduced(difference[1], "max") != difference[0] or _stays_close(node, context):
+    power = summand and operands_of(summand, "exp")
+    difference = power and operands_of(power[0], "subtract")
+    if not difference or reduced(difference[1], "max") != difference[0] or _stays_close(node, context):
         return None
     if reads(*difference[1]).loop != reads(node, fresh_point(node.shape)).loop:
         return None
@@ -79,8 +91,8 @@ def _is_mean(mean: Read, element: Read, node: Node) -> bool:
     loop = reads(node, fresh_point(node.shape)).loop
     count = volume(loop)
     for name, scale in (("divide", count), ("multiply", 1 / count)):
-        parts = _operands(mean, name)
-        if parts and uniform_value(parts[1][0]) == node.dtype.type(scale) and _reduced(parts[0], "sum") == element:
+        parts = operands_of(mean, name)
+        if parts and uniform_value(parts[1][0]) == node.dtype.type(scale) and reduced(parts[0], "sum") == element:
             return reads(*parts[0]).loop == loop
     return False
 
@@ -92,8 +104,8 @@ def one_pass_variance(node: Node, context: Context) -> Node | None:
     The data are first shifted by their first element. Otherwise a large offset would round the partial means.
     """
     summand = _summand(node)
-    factors = summand and _operands(summand, "multiply")
-    deviation = factors and factors[0] == factors[1] and _operands(factors[0], "subtract")
+    factors = summand and operands_of(summand, "multiply")
+    deviation = factors and factors[0] == factors[1] and operands_of(factors[0], "subtract")
     if not deviation or not _is_mean(deviation[1], deviation[0], node) or _stays_close(node, context):
         return None
     x, axes, line = _as_operand(node, deviation[0]), cast(Reduce, node.op).axes, node.source

@@ -67,3 +67,26 @@ float $tanh_fast(float x) {
     asm("tanh.approx.f32 %0, %0;" : "+f"(x));
     return x;
 }
+
+// Arithmetic on float16's bits. `.rn` forbids fusing, so each result is NumPy's.
+ushort2 $add_packed(ushort2 a, ushort2 b) {
+    uint bits;
+    asm("add.rn.f16x2 %0, %1, %2;" : "=r"(bits) : "r"(as_uint(a)), "r"(as_uint(b)));
+    return as_ushort2(bits);
+}
+
+ushort2 $subtract_packed(ushort2 a, ushort2 b) {
+    uint bits;
+    asm("sub.rn.f16x2 %0, %1, %2;" : "=r"(bits) : "r"(as_uint(a)), "r"(as_uint(b)));
+    return as_ushort2(bits);
+}
+
+ushort2 $multiply_packed(ushort2 a, ushort2 b) {
+    uint bits;
+    asm("mul.rn.f16x2 %0, %1, %2;" : "=r"(bits) : "r"(as_uint(a)), "r"(as_uint(b)));
+    return as_ushort2(bits);
+}
+
+float $exp2_fast(float x) {
+    return $flushed_exp2(x);
+}

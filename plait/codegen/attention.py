@@ -1,0 +1,206 @@
+"""Streaming attention: a block of queries meets the keys a tile at a time, so that no scores are ever stored."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import reduce
+
+from plait.codegen import memory
+from plait.codegen.cached_products import CachedProduct
+from plait.codegen.collectives import State
+from plait.codegen.machine import Machine
+from plait.codegen.panels import Axis, Operand, Panel
+from plait.codegen.products import Finish, TiledProduct
+from plait.codegen.statements import Value
+from plait.ir.formula import Term
+from plait.ir.index import ZERO, Index
+from plait.ir.schedule import Split
+from plait.ir.spec import FLOAT16
+
+
+class RunningSoftmax:
+    """For each of some rows, the greatest score so far and the sum of the exponentials under it."""
+
+    def __init__(self, m: Machine, zeros: Sequence[Value], exponential: str = "exp") -> None:
+        self.m, self.exponential = m, exponential
+        self.tops = [m.variable("top", m.widen(m.constant(-math.inf, z.dtype), z.lanes)) for z in zeros]
+        self.totals = [m.variable("total", zero) for zero in zeros]
+
+    def raise_to(self, tops: Sequence[Value]) -> tuple[list[Value], list[Value]]:
+        """Gives what to subtract from the new scores, and the factors by which everything older shrinks."""
+        m, shifts, factors = self.m, [], []
+        for variable, top in zip(self.tops, tops, strict=True):
+            before = m.read(variable)
+            top = m.apply("maximum", before, top)
+            shifts.append(m.apply("where", m.apply("equal", top, -math.inf), 0, top))
+            factors.append(self.weight(before, shifts[-1]))
+            m.assign(variable, top)
+        return shifts, factors
+
+    def weight(self, score: Value, shift: Value) -> Value:
+        precision = "fast" if self.exponential == "exp2" else "sum"
+        return self.m.apply(self.exponential, self.m.apply("subtract", score, shift), precision=precision)
+
+    def add(self, factors: Sequence[Value], sums: Sequence[Value]) -> None:
+        for total, factor, more in zip(self.totals, factors, sums, strict=True):
+            self.m.assign(total, self.m.multiply_add(self.m.read(total), factor, more))
+
+
+def _across_lanes(m: Machine, name: str, values: Sequence[Value]) -> Value:
+    total = reduce(lambda a, b: m.apply(name, a, b), values)
+    return reduce(lambda a, b: m.apply(name, a, b), [m.lane(total, k) for k in range(total.lanes)])
+
+
+class TiledAttention(TiledProduct):
+    def run(self, group: Index) -> None:
+        m, tiling, (env, rows, columns) = self.m, self.tiling, self.enter(group)
+        assert tiling.scoring
+        (keys,), (depth,) = self.schedule.inner[tiling.fold], self.schedule.inner[tiling.scoring]
+        query, key, value = tiling.operands
+        scoring, mixing = self.engine(rows.split, keys), self.engine(rows.split, columns.split)
+        panels = [
+            self.panel(scoring, query, rows.split, depth),
+            self.panel(scoring, key, keys, depth),
+            self.panel(mixing, value, columns.split, keys),
+        ]
+        handover = panels[0]._replace(depth=keys.tile, rows_fast=not scoring.swizzled)
+        copies = (1, tiling.stages, tiling.stages, not mixing.takes_registers())
+        sizes = [panel.size * count for panel, count in zip([*panels, handover], copies, strict=True)]
+        queries, *ring, handover = self.allocate([*panels, handover], sizes)
+        Operand(self, query, env).fetch(queries, rows, Axis(depth, ZERO))()
+
+        def in_slot(slot: Index) -> list[Panel]:
+            return [panel.moved(slot * panel.size) for panel in ring]
+
+        def fetch(tile: Index, slot: Index) -> list[Finish]:
+            along, (for_keys, for_values) = Axis(keys, tile * keys.tile), in_slot(slot)
+            return [
+                Operand(self, key, env).fetch(for_keys, along, Axis(depth, ZERO)),
+                Operand(self, value, env).fetch(for_values, columns, along),
+            ]
+
+        # float16's scores cannot overflow when they are scaled for the hardware's base-2 exponential.
+        score, scale = _in_base_two(tiling.fold.args[0]) if tiling.dtype == FLOAT16 else (tiling.fold.args[0], 1.0)
+        softmax = RunningSoftmax(
+            m, [m.constant(0, scoring.wide)] * len(scoring.rows), "exp2" if tiling.dtype == FLOAT16 else "exp"
+        )
+        with self.pipeline(keys.tiles, max(tiling.stages - 1, 1), fetch) as (step, slot, refill):
+            along, (for_keys, for_values) = Axis(keys, step * keys.tile), in_slot(slot)
+            scoring.start(queries, for_keys, fresh=True)
+            finishes = refill()
+            scoring.finish()
+            points = [{**env, **rows.at(row), **along.at(column)} for row, column in scoring.cells]
+            for point, product in zip(points, scoring.get(), strict=True):
+                self.provide(tiling.scoring, point, (product,))
+            scores = [
+                m.apply("where", m.nonnegative(along.room(column)), m.apply("multiply", found, scale), -math.inf)
+                for found, (_, column) in zip(self.compute(score, points), scoring.cells, strict=True)
+            ]
+            lines = _in_lines(scores, len(scoring.rows))
+            tops = self._over_team("maximum", [_across_lanes(m, "maximum", line) for line in lines], scoring.team)
+            shifts, factors = softmax.raise_to(tops)
+            lines = [[softmax.weight(s, shift) for s in line] for line, shift in zip(lines, shifts, strict=True)]
+            softmax.add(factors, [_across_lanes(m, "add", line) for line in lines])
+            older = zip(_in_lines(mixing.get(), len(factors)), factors, strict=True)
+            mixing.set([m.apply("multiply", total, factor) for line, factor in older for total in line])
+            weights = [m.cast(weight, tiling.dtype) for line in lines for weight in line]
+            if mixing.takes_registers():
+                mixing.add_cells(weights, for_values)
+            else:
+                cells = zip(scoring.cells, weights, strict=True)
+                memory.store(
+                    m, handover.tensor, [item for at, weight in cells for item in handover.items(m, *at, weight)]
+                )
+                m.barrier()
+                mixing.start(handover, for_values)
+                mixing.finish()
+            for finish in finishes:
+                finish()
+        totals = self._over_team("add", [m.read(total) for total in softmax.totals], scoring.team)
+        mixed = zip(_in_lines(mixing.get(), len(totals)), totals, strict=True)
+        states = [(total, total, value) for line, total in mixed for value in line]
+        self.write(env, rows, columns, [(*cell, state) for cell, state in zip(mixing.cells, states, strict=True)])
+
+    def _over_team(self, name: str, values: Sequence[Value], team: Split) -> list[Value]:
+        def merge(states: Sequence[State]) -> State:
+            return (_across_lanes(self.m, name, [value for (value,) in states]),)
+
+        return [value for (value,) in self.exchange.combine([((value,), merge) for value in values], team)]
+
+
+def _in_lines(cells: Sequence[Value], rows: int) -> list[Sequence[Value]]:
+    width = len(cells) // rows
+    return [cells[start : start + width] for start in range(0, len(cells), width)]
+
+
+def _in_base_two(score: Term) -> tuple[Term, float]:
+    """A term and a factor whose product is `score * log2(e)`."""
+    if score.kind == "apply" and score.param[0] == "multiply":
+        for one, other in (score.args, score.args[::-1]):
+            if one.kind == "literal":
+                return other, float(one.param.value) * math.log2(math.e)
+    return score, math.log2(math.e)
+
+
+class CachedAttention(CachedProduct):
+    """Queries lie along the lanes, so that a softmax needs nothing from other lanes."""
+
+    def run(self, group: Index) -> None:
+        m, tiling, (env, queries, outputs) = self.m, self.tiling, self.enter(group)
+        assert tiling.scoring
+        (keys,), (depth,) = self.schedule.inner[tiling.fold], self.schedule.inner[tiling.scoring]
+        (query, key, value), across, down = tiling.operands, queries.split, outputs.split
+        vectors, height, whole = self.vectors(across), down.steps * down.tile, Axis(depth, ZERO)
+        packed, weights = (
+            self.array("queries", depth.extent * across.tile),
+            self.array("weights", keys.tile * across.tile),
+        )
+        mixed, totals = self.array("mixed", height * across.tile), self.array("totals", across.tile)
+        zeros = [m.widen(m.constant(0, mixed.dtype), across.lanes)] * len(vectors)
+        self.pack(packed, query, env, queries, whole, depth.extent)
+        with m.loop(Index(height)) as line:
+            memory.store(m, mixed, [(line * across.tile + v, zeros[0]) for v in vectors])
+        softmax = RunningSoftmax(m, zeros)
+        with m.loop(Index(keys.tiles)) as step:
+            along = Axis(keys, step * keys.tile)
+            tops = [m.variable("top", m.read(top)) for top in softmax.tops]
+            with m.loop(self.count(along, keys.tile, down.tile)) as tile:
+                own = [{**env, **self.inside(along, tile * down.tile + u)} for u in range(down.tile)]
+                scalars = self.scalars(key, own, whole, depth.extent, None)
+                found = self.register_tile(Index(depth.extent), scalars, packed, ZERO, down.tile, across)
+                for v, top, products in zip(vectors, tops, zip(*found, strict=True), strict=True):
+                    points = [{**at, **queries.at(v)} for at in own]
+                    for point, product in zip(points, products, strict=True):
+                        self.provide(tiling.scoring, point, (product,))
+                    scores = self.compute(tiling.fold.args[0], points)
+                    memory.store(
+                        m, weights, [((tile * down.tile + u) * across.tile + v, s) for u, s in enumerate(scores)]
+                    )
+                    m.assign(top, reduce(lambda a, b: m.apply("fmax", a, b), scores, m.read(top)))
+            shifts, factors = softmax.raise_to([m.read(top) for top in tops])
+            sums = [m.variable("sum", zero) for zero in zeros]
+            with m.loop(self.count(along, keys.tile)) as j:
+                places = [j * across.tile + v for v in vectors]
+                line = [softmax.weight(memory.load(m, weights, at), s) for at, s in zip(places, shifts, strict=True)]
+                memory.store(m, weights, zip(places, line, strict=True))
+                for total, weight in zip(sums, line, strict=True):
+                    m.assign(total, m.apply("add", m.read(total), weight))
+            softmax.add(factors, [m.read(total) for total in sums])
+            with m.loop(self.count(outputs, height, down.tile)) as tile:
+                own = [{**env, **self.inside(outputs, tile * down.tile + u)} for u in range(down.tile)]
+                scalars = self.scalars(value, own, along, keys.tile, None)
+                found = self.register_tile(self.count(along, keys.tile), scalars, weights, ZERO, down.tile, across)
+                updates = []
+                for u, row in enumerate(found):
+                    for v, factor, more in zip(vectors, factors, row, strict=True):
+                        at = (tile * down.tile + u) * across.tile + v
+                        updates.append((at, m.multiply_add(memory.load(m, mixed, at), factor, more)))
+                memory.store(m, mixed, updates)
+        memory.store(m, totals, [(v, m.read(total)) for v, total in zip(vectors, softmax.totals, strict=True)])
+        with self.each_vector(queries, outputs, across.tile, height) as (row, column, point):
+            total = memory.load(m, totals, row)
+            self.provide(
+                tiling.fold, {**env, **point}, (total, total, memory.load(m, mixed, column * across.tile + row))
+            )
+            self.store([{**env, **point}])

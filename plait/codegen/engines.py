@@ -1,0 +1,278 @@
+"""The three tiers that multiply two panels on a GPU: plain FMAs, `mma.sync` and `wgmma`.
+
+An engine holds a work-group's tile of totals, of which each work-item has some *cells*. The tensor-core engines keep
+their layouts on a device without PTX and multiply as the plain one does, so their schedules are tested anywhere.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+from plait.codegen import memory, ptx
+from plait.codegen.collectives import WARP
+from plait.codegen.ctext import Code, register_dtype, signed, type_name
+from plait.codegen.machine import Machine, lane_index
+from plait.codegen.memory import Tensor
+from plait.codegen.panels import CHUNK, LINE, Panel
+from plait.codegen.statements import Value
+from plait.ir.index import ZERO, Index
+from plait.ir.schedule import Split
+from plait.ir.spec import FLOAT16, FLOAT32, FLOAT64, INT32, DType
+
+_TF32_MASK = -1 << 13
+
+
+def _reinterpret(m: Machine, value: Value, dtype: DType) -> Value:
+    lanes = value.lanes * value.dtype.itemsize // dtype.itemsize
+    return m.emit(Code(f"as_{type_name(dtype, lanes)}({{0}})"), value, dtype=dtype, lanes=lanes)
+
+
+def split_tf32(m: Machine, value: Value) -> list[Value]:
+    """A high and a low part of 11 bits each. They have one sign, so that an overflow gives infinity and not NaN.
+
+    An infinity goes in the low part, which meets only the other operand's high part, and so no zero of our making.
+    """
+    high = _reinterpret(m, m.apply("bitwise_and", _reinterpret(m, value, INT32), _TF32_MASK), FLOAT32)
+    finite = m.apply("less", m.apply("absolute", value), float("inf"))
+    high = m.apply("where", finite, high, m.apply("copysign", 1, value))
+    # Scaling by 1 + 2**-11 carries into the kept bits when the dropped ones are about half a unit or more.
+    low = _reinterpret(m, m.apply("multiply", m.apply("subtract", value, high), 1 + 0.7 * 2.0**-11), INT32)
+    return [high, _reinterpret(m, m.apply("bitwise_and", low, _TF32_MASK), FLOAT32)]
+
+
+class Engine:
+    """Plain FMAs on register tiles."""
+
+    swizzled = False
+
+    def __init__(self, m: Machine, rows: Split, columns: Split, dtype: DType, parts: int = 1) -> None:
+        self.m, self.dtype, self.parts = m, dtype, parts
+        self.wide = FLOAT32 if dtype == FLOAT16 else dtype
+        self.rows, self.columns = self._arrange(rows, columns)
+        """The cells are every pair of these, row by row. A column index has lanes."""
+        self.lanes, self.width = columns.lanes, columns.tile
+        self._declare()
+
+    def _arrange(self, rows: Split, columns: Split) -> tuple[list[Index], list[Index]]:
+        down, along, lanes = self.m.thread // columns.threads, self.m.thread % columns.threads, columns.lanes
+        run = min(rows.unroll, lanes)
+        self.team = Split((), threads=columns.threads)
+        """The work-items that share a row."""
+        return (
+            [(down + u // run * rows.threads) * run + u % run for u in range(rows.unroll)],
+            [(along + j * columns.threads) * lanes + lane_index(lanes) for j in range(columns.unroll)],
+        )
+
+    @property
+    def cells(self) -> list[tuple[Index, Index]]:
+        return list(itertools.product(self.rows, self.columns))
+
+    def zeros(self) -> list[Value]:
+        return [self.m.widen(self.m.constant(0, self.wide), self.lanes)] * len(self.cells)
+
+    def _declare(self) -> None:
+        self.variables = [self.m.variable("acc", zero) for zero in self.zeros()]
+
+    def get(self) -> list[Value]:
+        return [self.m.read(variable) for variable in self.variables]
+
+    def set(self, values: Sequence[Value]) -> None:
+        for variable, value in zip(self.variables, values, strict=True):
+            self.m.assign(variable, self.m.widen(value, self.lanes))
+
+    def lies_along_rows(self, in_memory: bool) -> bool:
+        """Whether an operand's panel has its rows side by side, given whether its array has."""
+        return True
+
+    def terms(self, left: Panel, right: Panel) -> list[tuple[Panel, Panel]]:
+        """The products to add up, the smallest first."""
+        return [(left.moved(left.size), right), (left, right.moved(right.size))] * (self.parts - 1) + [(left, right)]
+
+    def start(self, left: Panel, right: Panel, fresh: bool = False) -> None:
+        """Begin to add the product of two panels to the totals, or to replace them if `fresh`."""
+        self.job = left, right, fresh
+
+    def finish(self, pending: int = 0) -> None:
+        """Complete what was started, but for the last so many."""
+        m, (left, right, fresh) = self.m, self.job
+        if fresh:
+            self.set(self.zeros())
+        unroll = 1 if self.swizzled else left.depth & -left.depth if left.depth > 16 else left.depth
+        unroll = min(unroll, 16)
+        for a, b in self.terms(left, right):
+            with m.loop(Index(a.depth // unroll)) as step:
+                totals = self.get()
+                for k in (step * unroll + j for j in range(unroll)):
+                    pairs = [(a.read(m, row, k), b.read(m, column, k)) for row, column in self.cells]
+                    totals = [m.multiply_add(*pair, total) for pair, total in zip(pairs, totals, strict=True)]
+                self.set(totals)
+
+    def settle(self) -> None:
+        """Wait for everything."""
+
+    def takes_registers(self) -> bool:
+        """Whether `add_cells` works."""
+        return False
+
+    def add_cells(self, left: Sequence[Value], right: Panel) -> None:
+        """Add a product whose left operand is the cells of another engine with the same rows."""
+        raise NotImplementedError
+
+
+class Mma(Engine):
+    """Each warp multiplies blocks of 16 by 8. Four work-items share a row of a block, each with two columns."""
+
+    swizzled = True
+
+    def _arrange(self, rows: Split, columns: Split) -> tuple[list[Index], list[Index]]:
+        thread, warps = self.m.thread, rows.threads // 8
+        self.top, self.left = thread // WARP % warps * (8 * rows.unroll), thread // WARP // warps * (8 * columns.unroll)
+        self.team = Split((), threads=4)
+        return (
+            [self.top + thread // 4 % 8 + 8 * u for u in range(rows.unroll)],
+            [self.left + thread % 4 * 2 + 8 * j + lane_index(2) for j in range(columns.unroll)],
+        )
+
+    def lies_along_rows(self, in_memory: bool) -> bool:
+        return in_memory and self.dtype == FLOAT16
+
+    def takes_registers(self) -> bool:
+        return bool(self.m.target.ptx) and self.dtype == FLOAT16
+
+    def finish(self, pending: int = 0) -> None:
+        if not self.m.target.ptx:
+            return super().finish()
+        left, right, fresh = self.job
+        totals = self._blocks(self.zeros() if fresh else self.get())
+        for a, b in self.terms(left, right):
+            for step in range(a.depth // ptx.STEP[self.dtype]):
+                lefts = [self._left(a, self.top + 16 * i, step) for i in range(len(self.rows) // 2)]
+                totals = self._multiply(totals, lefts, b, step)
+        self._set_blocks(totals)
+
+    def add_cells(self, left: Sequence[Value], right: Panel) -> None:
+        totals = self._blocks(self.get())
+        for step in range(right.depth // 16):
+            totals = self._multiply(totals, self._as_left(left, step), right, step)
+        self._set_blocks(totals)
+
+    def _as_left(self, cells: Sequence[Value], step: int) -> list[Value]:
+        """Two neighbouring blocks of totals are laid out as one left operand is."""
+        m, count = self.m, len(cells) // len(self.rows)
+        order = [(h, 2 * step + j) for j in range(2) for h in range(2)]
+        return [
+            m.pack([_reinterpret(m, m.stored(cells[(i + h) * count + j]), INT32) for h, j in order])
+            for i in range(0, len(self.rows), 2)
+        ]
+
+    def _blocks(self, cells: Sequence[Value]) -> list[list[Value]]:
+        m, n = self.m, len(self.columns)
+        join = Code(f"(({type_name(self.wide, 4)})({{0}}, {{1}}))")
+        return [
+            [m.emit(join, cells[i * n + j], cells[(i + 1) * n + j], dtype=self.wide, lanes=4) for j in range(n)]
+            for i in range(0, len(self.rows), 2)
+        ]
+
+    def _set_blocks(self, blocks: list[list[Value]]) -> None:
+        self.set([self.m.half(block, upper) for row in blocks for upper in (False, True) for block in row])
+
+    def _multiply(self, totals: list[list[Value]], lefts: list[Value], right: Panel, step: int) -> list[list[Value]]:
+        rights = [self._right(right, j, step) for j in range(len(self.columns))]
+        return [
+            [ptx.mma(self.m, self.dtype, total, a, b) for total, b in zip(row, rights, strict=True)]
+            for row, a in zip(totals, lefts, strict=True)
+        ]
+
+    def _matrices(self, panel: Panel, first: Index, step: int, rows_first: bool) -> Value:
+        m, lane = self.m, self.m.thread % WARP
+        down, along = (lane // 8 % 2, lane // 16)[:: 1 if rows_first else -1]
+        row, k = first + down * 8, along * 8 + 16 * step
+        place = panel.place(m, row, k + lane % 8) if panel.rows_fast else panel.place(m, row + lane % 8, k)
+        return ptx.load_matrices(m, memory.lvalue(m, panel.tensor, place), panel.rows_fast)
+
+    def _pair(self, panel: Panel, row: Index, step: int) -> list[Value]:
+        """Two wide elements. Any order along the summed axis will do, so each work-item reads whole chunks."""
+        m, per_line = self.m, LINE // self.dtype.itemsize
+        line, step = divmod(step, per_line // 8)
+        k = m.thread % 4 * (per_line // 4) + line * per_line + 2 * step
+        values = [panel.read(m, row + m.thread // 4 % 8, k + j) for j in range(2)]
+        return values if self.dtype == FLOAT64 else [_reinterpret(m, value, signed(self.dtype)) for value in values]
+
+    def _left(self, panel: Panel, first: Index, step: int) -> Value:
+        if self.dtype == FLOAT16:
+            return self._matrices(panel, first, step, True)
+        upper, lower = self._pair(panel, first, step), self._pair(panel, first + 8, step)
+        return self.m.pack([upper[0], lower[0], upper[1], lower[1]])
+
+    def _right(self, panel: Panel, block: int, step: int) -> Value:
+        if self.dtype == FLOAT16:
+            return self.m.half(self._matrices(panel, self.left + block // 2 * 16, step, False), bool(block % 2))
+        return self.m.pack(self._pair(panel, self.left + 8 * block, step))
+
+
+class Wgmma(Mma):
+    """Every four warps multiply 64 rows by the whole width, straight from local memory and in the background."""
+
+    def _declare(self) -> None:
+        m, count = self.m, 2 * len(self.cells)
+        self.array = Tensor(
+            m.declare("acc", "private", register_dtype(self.wide), size=count), self.wide, count, "private"
+        )
+        self.set(self.zeros())
+
+    def _slots(self) -> list[int]:
+        return [4 * j + 2 * h for h in range(2) for j in range(len(self.columns))]
+
+    def get(self) -> list[Value]:
+        return [
+            self.m.pack([memory.load(self.m, self.array, Index(slot + e)) for e in range(2)]) for slot in self._slots()
+        ]
+
+    def set(self, values: Sequence[Value]) -> None:
+        m = self.m
+        pairs = zip(self._slots(), values, strict=True)
+        for place, scalar in [(Index(slot + e), m.lane(value, e)) for slot, value in pairs for e in range(2)]:
+            memory.store(m, self.array, [(place, scalar)])
+
+    def _describe(self, panel: Panel, first: Index, step: int) -> Value:
+        place = panel.place(self.m, first, Index(0))
+        k, per_line = step * ptx.STEP[self.dtype], LINE // self.dtype.itemsize
+        offset = k * per_line if panel.rows_fast else k // per_line * panel.rows * per_line + k % per_line
+        between = panel.depth * LINE if panel.rows_fast else CHUNK
+        return ptx.descriptor(self.m, memory.lvalue(self.m, panel.tensor, place + offset), between)
+
+    def _issue(self, steps: Sequence[tuple[Value, Value]], flags: tuple[bool, bool], fresh: bool) -> None:
+        m, total = self.m, memory.lvalue(self.m, self.array, ZERO)
+        ptx.pin(m, total, self.array.size)
+        ptx.instruction(m, "wgmma.fence.sync.aligned")
+        for position, operands in enumerate(steps):
+            ptx.wgmma(m, self.dtype, total, self.width, operands, flags, keep=position > 0 or not fresh)
+        ptx.instruction(m, "wgmma.commit_group.sync.aligned")
+
+    def start(self, left: Panel, right: Panel, fresh: bool = False) -> None:
+        super().start(left, right, fresh)
+        if self.m.target.ptx:
+            first, count = self.m.thread // (4 * WARP) * 64, left.depth // ptx.STEP[self.dtype]
+            pairs = itertools.product(self.terms(left, right), range(count))
+            steps = [(self._describe(a, first, step), self._describe(b, ZERO, step)) for (a, b), step in pairs]
+            self._issue(steps, (left.rows_fast, right.rows_fast), fresh)
+
+    def finish(self, pending: int = 0) -> None:
+        if not self.m.target.ptx:
+            return super().finish()
+        ptx.instruction(self.m, f"wgmma.wait_group.sync.aligned {pending}")
+        if not pending:
+            ptx.pin(self.m, memory.lvalue(self.m, self.array, ZERO), self.array.size)
+
+    def settle(self) -> None:
+        if self.m.target.ptx:
+            self.finish()
+
+    def add_cells(self, left: Sequence[Value], right: Panel) -> None:
+        lefts = [ptx.pinned(self.m, self._as_left(left, step)[0]) for step in range(right.depth // 16)]
+        self._issue([(a, self._describe(right, ZERO, k)) for k, a in enumerate(lefts)], (False, right.rows_fast), False)
+        self.finish()
+
+
+ENGINES: dict[str, type[Engine]] = {"fma": Engine, "mma": Mma, "wgmma": Wgmma}

@@ -1,0 +1,214 @@
+"""Runs a matrix product with its prologues and epilogue: what a CPU and a GPU share, and the GPU's pipeline."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+
+from plait.codegen import memory, ptx
+from plait.codegen.collectives import State, local_array
+from plait.codegen.engines import ENGINES, Engine, split_tf32
+from plait.codegen.loops import NestEvaluator
+from plait.codegen.machine import Machine, lane_index, lane_of
+from plait.codegen.memory import Tensor
+from plait.codegen.panels import CHUNK, Axis, Operand, Panel, runs_along
+from plait.codegen.statements import Value
+from plait.codegen.terms import Env
+from plait.ir.formula import Term, term
+from plait.ir.index import ZERO, Index, unflatten
+from plait.ir.node import Node
+from plait.ir.schedule import Nest, Split, Tiling, ceil_div
+from plait.ir.spec import FLOAT16, DType
+
+Finish = Callable[[], None]
+Fetch = Callable[[Index, Index], list[Finish]]
+"""Starts to bring a tile into a slot."""
+Refill = Callable[[], list[Finish]]
+_BAND = 8
+"""Rows of tiles that run side by side, so that they find each other's operands in cache."""
+
+
+class Product(NestEvaluator):
+    def __init__(self, m: Machine, tensors: Mapping[Node, Tensor], nest: Nest) -> None:
+        super().__init__(m, tensors, nest)
+        assert nest.schedule.tiling
+        self.tiling: Tiling = nest.schedule.tiling
+        self.stores = self.formula.stores
+
+    def enter(self, group: Index) -> tuple[Env, Axis, Axis]:
+        """The batch that this work-group is in, and its rows and columns."""
+        *batch, rows, columns = self.schedule.rows
+        band = next(n for n in range(_BAND, 0, -1) if rows.groups % n == 0)
+        *outer, high, column, low = unflatten(
+            group, [*(s.groups for s in batch), rows.groups // band, columns.groups, band]
+        )
+        env = {
+            var: index
+            for split, at in zip(batch, outer, strict=True)
+            for var, index in Axis(split, at).at(ZERO).items()
+        }
+        starts = (high * band + low) * (rows.tile * rows.steps), column * (columns.tile * columns.steps)
+        return env, Axis(rows, starts[0]), Axis(columns, starts[1])
+
+    def stretch(self, depth: Split, env: Env) -> tuple[Index, int]:
+        """The first of this work-group's tiles along the summed axis, and their number. Some may lie past its end."""
+        if not depth.chunk:
+            return ZERO, depth.tiles
+        share = ceil_div(depth.tiles, depth.chunk.extent)
+        return env[depth.chunk] * share, share
+
+    def provide(self, fold: Term, env: Env, state: State) -> None:
+        self.results[self._key(fold, env)] = self.m.scopes[-1], state
+
+    def write(self, env: Env, rows: Axis, columns: Axis, cells: Sequence[tuple[Index, Index, State]]) -> None:
+        """Run the epilogue for each cell that lies inside the result."""
+        m, guarded = self.m, dict[Value, list[Env]]()
+        for row, column, state in cells:
+            for at, parts in self._whole_pieces(rows, columns, row, column, state):
+                inside = m.apply("bitwise_and", m.nonnegative(rows.room(at[0])), m.nonnegative(columns.room(at[1])))
+                point = {**env, **rows.at(at[0]), **columns.at(at[1])}
+                self.provide(self.tiling.fold, point, parts)
+                guarded.setdefault(inside, []).append(point)
+        for inside, points in guarded.items():
+            if inside.number is None or inside.number:
+                with m.when(inside):
+                    self.store(points)
+
+    def store(self, points: Sequence[Env]) -> None:
+        found = [(store, self.compute(store.args[0], points)) for store in self.stores]
+        for store, values in found:
+            addresses = (store.index[0].substitute(point) for point in points)
+            memory.store(self.m, self.tensors[store.param], zip(addresses, values, strict=True))
+
+    def _whole_pieces(
+        self, rows: Axis, columns: Axis, row: Index, column: Index, state: State
+    ) -> Iterator[tuple[tuple[Index, Index], State]]:
+        """The cell, or its lanes one by one if it could straddle the end of the result."""
+        lane = lane_of(row, column)
+        if lane is None or (rows if lane_of(row) else columns).split.extent % lane.extent == 0:
+            yield (row, column), state
+            return
+        for k in range(lane.extent):
+            at = self.m.at_lane(row, lane, k), self.m.at_lane(column, lane, k)
+            yield at, tuple(self.m.lane(value, k) for value in state)
+
+
+class TiledProduct(Product):
+    """Keeps a ring of panels in local memory, and fills those ahead while an engine multiplies."""
+
+    def engine(self, rows: Split, columns: Split) -> Engine:
+        return ENGINES[self.tiling.engine](self.m, rows, columns, self.tiling.dtype, self.tiling.parts)
+
+    def panel(self, engine: Engine, value: Term, rows: Split, depth: Split) -> Panel:
+        """A panel that has no place yet."""
+        along = engine.lies_along_rows(runs_along(value, rows, depth))
+        return Panel(Tensor("", self.tiling.dtype, 0, "local"), ZERO, rows.tile, depth.tile, along, engine.swizzled)
+
+    def allocate(self, panels: Sequence[Panel], sizes: Sequence[int]) -> list[Panel]:
+        """The panels, one after another in one array, each with room for its size."""
+        tensor = local_array(self.m, "panels", self.tiling.dtype, sum(sizes))
+        return [panel._replace(tensor=tensor, start=Index(sum(sizes[:k]))) for k, panel in enumerate(panels)]
+
+    @contextmanager
+    def pipeline(self, count: int, ahead: int, fetch: Fetch) -> Iterator[tuple[Index, Index, Refill]]:
+        """A loop that gives each tile's number and slot once it has arrived, and what fetches the one `ahead`."""
+        m, slots = self.m, self.tiling.stages
+        for tile in range(min(ahead, count)):
+            for finish in fetch(Index(tile), Index(tile)):
+                finish()
+            self._in_background("commit_group")
+
+        def refill() -> list[Finish]:
+            wanted = m.at_most(step + ahead, count - 1)
+            finishes = fetch(wanted, (step + ahead) % slots) if count > ahead else []
+            self._in_background("commit_group")
+            return finishes
+
+        with self._loop(Index(count)) as step:
+            self._in_background(f"wait_group {min(ahead, count) - 1}")
+            if self.tiling.engine == "wgmma" and m.target.ptx:
+                ptx.instruction(m, "fence.proxy.async.shared::cta")
+            m.barrier()
+            yield step, step % slots, refill
+        self._in_background("wait_group 0")
+
+    def _in_background(self, action: str) -> None:
+        if self.m.target.ptx and self.tiling.engine != "fma":
+            ptx.instruction(self.m, f"cp.async.{action}")
+
+    def run(self, group: Index) -> None:
+        m, tiling, (env, rows, columns) = self.m, self.tiling, self.enter(group)
+        (depth,), engine = self.schedule.inner[tiling.fold], self.engine(rows.split, columns.split)
+        sides = list(zip(tiling.operands, (rows, columns), strict=True))
+        panels = [self.panel(engine, value, axis.split, depth) for value, axis in sides]
+        panels = self.allocate(panels, [panel.size * tiling.parts * tiling.stages for panel in panels])
+        divide = partial(split_tf32, m) if tiling.parts > 1 else None
+        first, count = self.stretch(depth, env)
+
+        def in_slot(slot: Index) -> list[Panel]:
+            return [panel.moved(slot * (panel.size * tiling.parts)) for panel in panels]
+
+        def fetch(tile: Index, slot: Index) -> list[Finish]:
+            along = Axis(depth, (first + tile) * depth.tile)
+            pairs = zip(sides, in_slot(slot), strict=True)
+            return [Operand(self, value, env, divide).fetch(panel, axis, along) for (value, axis), panel in pairs]
+
+        blocked = 0 < depth.block < count
+        totals = [m.variable("total", zero) for zero in engine.zeros()] if blocked else []
+        pending = int(tiling.engine == "wgmma" and not blocked and tiling.stages > 2)
+        with self.pipeline(count, max(tiling.stages - 1 - pending, 1), fetch) as (step, slot, refill):
+            engine.start(*in_slot(slot), fresh=blocked and depth.block == 1)
+            finishes = refill()
+            finishes.insert(len(finishes) if tiling.engine == "wgmma" else 0, partial(engine.finish, pending))
+            for finish in finishes:
+                finish()
+            if blocked:
+                with m.when(m.nonnegative(step % depth.block - (depth.block - 1))):
+                    for total, value in zip(totals, engine.get(), strict=True):
+                        m.assign(total, m.apply("add", m.read(total), value))
+                    if depth.block > 1:
+                        engine.set(engine.zeros())
+        engine.settle()
+        values = [m.read(total) for total in totals] or engine.get()
+        if blocked and depth.block > 1:
+            values = [m.apply("add", total, rest) for total, rest in zip(values, engine.get(), strict=True)]
+        self.conclude(env, rows, columns, engine, values, panels[0].tensor)
+
+    def conclude(self, env: Env, rows: Axis, columns: Axis, engine: Engine, values: list[Value], spare: Tensor) -> None:
+        """The epilogue. A tensor core's cells are narrow, so they are first rearranged through `spare` if they fit."""
+        m, fold, dtype = self.m, self.tiling.fold, self._rounded_to(self.tiling.fold)
+        flipped = runs_along(self.stores[0], rows.split, columns.split)
+        tile = Panel(spare, ZERO, rows.split.tile, columns.split.tile, flipped, False)
+        cells = [(row, column, value) for (row, column), value in zip(engine.cells, values, strict=True)]
+        if not (engine.swizzled or flipped) or dtype != spare.dtype or tile.size > spare.size:
+            return self.write(env, rows, columns, [(row, column, (value,)) for row, column, value in cells])
+        m.barrier()
+        memory.store(m, spare, [item for r, c, value in cells for item in tile.items(m, r, c, m.cast(value, dtype))])
+        m.barrier()
+        result = term("part", dtype, fold, param=0)
+        self.stores = self.formula.substituted({_as(fold, dtype): result}).stores
+        fast, slow = (rows.split, columns.split)[:: 1 if flipped else -1]
+        lanes = math.gcd(CHUNK // dtype.itemsize, fast.extent, fast.tile)
+        units = slow.tile * fast.tile // lanes
+        unroll = math.gcd(4, ceil_div(units, m.group_size))
+        with self._loop(Index(ceil_div(units, m.group_size) // unroll)) as step:
+            points = []
+            for k in range(unroll):
+                line, vector = unflatten(
+                    ((step * unroll + k) * m.group_size + m.thread) % units, [slow.tile, fast.tile // lanes]
+                )
+                row, column = (line, vector * lanes + lane_index(lanes))[:: -1 if flipped else 1]
+                points.append((row, column, (tile.read(m, row, column),)))
+            self.write(env, rows, columns, points)
+
+    def _rounded_to(self, fold: Term) -> DType:
+        """float16 if that is the only form in which the fold's result is used."""
+        users = {t for t in self.formula.terms if _as(fold, fold.dtype) in t.args}
+        return FLOAT16 if users == {_as(fold, FLOAT16)} else fold.dtype
+
+
+def _as(fold: Term, dtype: DType) -> Term:
+    result = term("part", fold.dtype, fold, param=0)
+    return result if dtype == fold.dtype else term("cast", dtype, result)

@@ -1,0 +1,108 @@
+"""Finds attention, however it is spelled, and makes it one product that takes its own softmax."""
+
+from typing import cast
+
+from plait.ir import build
+from plait.ir.graph import post_order
+from plait.ir.index import Point, axes_of
+from plait.ir.node import Node
+from plait.ir.primitives import Cast, Contraction, Elementwise, SoftmaxProduct, View
+from plait.ir.spec import FLOAT16, FLOAT32, Shape
+from plait.passes.costs import WIDEST_HEAD, is_wide_product, length_of
+from plait.passes.rewrite import Context, Rule, rule
+from plait.passes.simplify import name_of
+from plait.passes.sites import Read, fresh_point, reads
+from plait.passes.substitute import operands_of, reduced, uncast
+
+RULES: list[Rule] = []
+_WIDENED = ("add", "subtract", "multiply", "divide", "negative", "where", "tanh", "maximum", "minimum")
+
+
+def _scores(weight: Read, product: Read) -> Read | None:
+    """`x`, if `weight` is exp(x - max(x)) with the maximum taken along the axis that `product` sums."""
+    power = operands_of(uncast(weight), "exp")
+    difference = power and operands_of(power[0], "subtract")
+    if not difference or not (top := reduced(uncast(difference[1]), "max", reads(*product).loop)):
+        return None
+    return difference[0] if uncast(top) == uncast(difference[0]) else None
+
+
+def _is_total(total: Read, weight: Read, product: Read) -> bool:
+    summand = reduced(uncast(total), "sum", reads(*product).loop)
+    return summand is not None and uncast(summand) == uncast(weight)
+
+
+def _chain(scores: Node) -> list[Node]:
+    """The nodes as large as the scores, from their product on."""
+
+    def operands(node: Node) -> list[Node]:
+        follows = isinstance(node.op, Elementwise | View | Cast)
+        return [arg for arg in node.args if follows and arg.size == scores.size]
+
+    return post_order([scores], operands)
+
+
+def _widened(scores: Node) -> Node:
+    """The scores without the roundings to float16 on their way."""
+    wide: dict[Node, Node] = {}
+
+    def widen(node: Node) -> Node:
+        return wide.get(node) or (build.cast(node, FLOAT32) if node.dtype == FLOAT16 else node)
+
+    for node in _chain(scores):
+        if node.dtype == FLOAT16 and (isinstance(node.op, Contraction | View) or name_of(node) in _WIDENED):
+            wide[node] = Node(node.op, *map(widen, node.args), source=node.source)
+    return widen(scores)
+
+
+def _attend(product: Read, side: int, scores: Read | None, context: Context) -> Node | None:
+    node, op = product[0], cast(Contraction, product[0].op)
+    labels, values = ((op.left, op.right)[side], (op.left, op.right)[1 - side]), node.args[1 - side]
+    products = [n for n in _chain(scores[0]) if is_wide_product(n)] if scores else []
+    summed = [label for label in labels[0] if label not in op.result]
+    width = node.size * length_of(node) // node.args[side].size
+    if (
+        not scores
+        or len(products) != 1
+        or max(length_of(products[0]), width) > WIDEST_HEAD
+        or not is_wide_product(node)
+    ):
+        return None
+    if len(summed) != 1 or scores[0].size != node.args[side].size:
+        return None
+    at = dict(zip((*op.result, *summed), product[1] + fresh_point([length_of(node)], _free(product[1])), strict=True))
+    shape: Shape = node.args[side].shape
+    names = {var: axis for label, axis in zip(labels[0], axes_of(shape), strict=True) for var in at[label].free}
+    if any(at[label].atom is None and at[label].terms for label in labels[0]):
+        return None
+    left = build.view(_widened(scores[0]), shape, tuple(index.substitute(names) for index in scores[1]))
+    wide = FLOAT32 if node.dtype == FLOAT16 else node.dtype
+    operands = build.cast(left, wide), build.cast(values, wide)
+    return build.cast(Node(SoftmaxProduct(*labels, op.result), *operands, source=node.source), node.dtype)
+
+
+def _free(point: Point) -> list:
+    return [var for index in point for var in index.free]
+
+
+@rule(Contraction, RULES)
+def streaming_attention(node: Node, context: Context) -> Node | None:
+    """A product, a softmax and another product stream over the keys together, and no scores are stored."""
+    product = node, fresh_point(node.shape)
+    for side, weight in enumerate(reads(*product).operands if node.dtype.kind == "f" else ()):
+        ratio = operands_of(uncast(weight), "divide")
+        if ratio and _is_total(ratio[1], ratio[0], product) and context.used_once(weight[0]):
+            return _attend(product, side, _scores(ratio[0], product), context)
+    return None
+
+
+@rule(Elementwise, RULES)
+def streaming_attention_divided_last(node: Node, context: Context) -> Node | None:
+    """The same holds where the weights are normalised after the second product."""
+    if name_of(node) != "divide" or type(node.args[0].op) is not Contraction or node.args[0].shape != node.shape:
+        return None
+    product, total = reads(node, fresh_point(node.shape)).operands
+    for side, weight in enumerate(reads(*product).operands):
+        if _is_total(total, weight, product):
+            return _attend(product, side, _scores(weight, product), context)
+    return None

@@ -1,0 +1,56 @@
+"""On a CPU, keeps a row of costly values in cache from one pass to the next. A GPU holds the row in registers."""
+
+from plait.ir.formula import Formula, Term, inside, rebuild, term, volume, walk
+from plait.ir.index import Index
+from plait.passes.accesses import instructions
+from plait.passes.costs import SHORT
+from plait.passes.profiles import Profile
+
+_WORTH_KEEPING = 8
+"""Instructions, against a store and a load."""
+
+
+def keep_rows(formula: Formula, profile: Profile) -> Formula:
+    """The formula in which later loops recall what an earlier loop over the same variables has computed."""
+    room = min(profile.row_bytes, profile.target.local_bytes // 2)
+    while found := _costliest_repeat(formula, room):
+        value, first = found
+        room -= volume(first.vars) * value.dtype.itemsize
+        tile = term("tile", value.dtype, value, vars=first.vars)
+        recall = term("recall", value.dtype, tile, index=tuple(map(Index.of, first.vars)))
+        new: dict[Term, Term] = {}
+        for old in formula.terms:
+            later = old in formula.outermost and old.phase > first.phase and old.vars == first.vars
+            new[old] = (
+                _recalling(rebuild(old, new), new[value], recall) if later and value in new else rebuild(old, new)
+            )
+        formula = Formula(formula.rows, tuple(new[store] for store in formula.stores))
+    return formula
+
+
+def _recalling(binder: Term, value: Term, recall: Term) -> Term:
+    new = {value: recall}
+    for old in inside(binder):
+        if old is not value and not old.vars:
+            new[old] = rebuild(old, new)
+    return rebuild(binder, new)
+
+
+def _costliest_repeat(formula: Formula, room: int) -> tuple[Term, Term] | None:
+    """A term that two passes compute, and the earlier of them."""
+    first_in: dict[Term, Term] = {}
+    best, most = None, _WORTH_KEEPING
+    for binder in (binder for binder in formula.outermost if volume(binder.vars) > SHORT):
+        for t in inside(binder):
+            first = first_in.setdefault(t, binder)
+            fits = volume(first.vars) * t.dtype.itemsize <= room and t.free >= set(first.vars)
+            if (
+                first.phase < binder.phase
+                and first.vars == binder.vars
+                and fits
+                and t.free <= {*first.free, *first.vars}
+            ):
+                own = set(walk([t])).intersection(inside(binder))
+                if (cost := instructions(own)) > most and not any(u.vars for u in own):
+                    best, most = (t, first), cost
+    return best
