@@ -8,7 +8,7 @@ from plait.api import strides
 from plait.api.array import Array
 from plait.api.strides import Host
 from plait.ir.signature import ArrayType, memory_order
-from plait.ir.spec import Layout
+from plait.ir.spec import Layout, Spec
 from plait.runtime import transfer
 from plait.runtime.devices import Device
 from plait.runtime.storage import Storage
@@ -23,6 +23,9 @@ class Binding:
         self.order = memory_order(own.layout) if own.packed else strides.dense_order(own.layout, own.span)
         """The order of axes in which the memory is just the array's elements, if there is one."""
         self.is_dense = self.order == tuple(range(len(own.layout.shape)))
+        shape = (own.span,) if self.order is None else [own.layout.shape[axis] for axis in self.order]
+        self.spec = Spec(shape, own.dtype)
+        """Of what `memory` gives."""
 
     def memory(self, array: Host) -> Host:
         """A view whose elements, in row-major order, are the memory."""

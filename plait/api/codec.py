@@ -107,7 +107,11 @@ def decode(data: dict[str, Any]) -> Any:
                 make = _vocabulary().get(name)
                 if make is None or not set(parts).issubset(_name_and_fields(make)[1]):
                     raise UnknownRecordError(f"{name}({', '.join(parts)})")
-            made.append(make(**{field: visit(part) for field, part in parts.items()}))
+            fields = {field: visit(part) for field, part in parts.items()}
+            try:
+                made.append(make(**fields))
+            except KeyError as error:  # A primitive names a row that its table does not have.
+                raise UnknownRecordError(f"the operation {error}") from None
         return visit(data["root"])
     except (LookupError, TypeError, AttributeError) as error:
         raise ValueError(f"malformed record: {error!r}") from error

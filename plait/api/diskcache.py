@@ -38,11 +38,11 @@ def directory() -> Path | None:
     return path
 
 
-def is_empty() -> bool:
-    if path := directory():
-        with contextlib.suppress(OSError), os.scandir(path) as entries:
-            return next(entries, None) is None
-    return True
+def has_any(prefix: str) -> bool:
+    """Whether any key starts with this."""
+    with contextlib.suppress(OSError):
+        return (path := directory()) is not None and any(name.startswith(prefix) for name in os.listdir(path))
+    return False
 
 
 def get(key: str) -> dict[str, bytes] | None:

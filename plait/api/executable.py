@@ -53,7 +53,7 @@ class Executable:
         self._result_specs: dict[int, Spec] = {}
         for position, result in enumerate(signature.results):
             if isinstance(result, Computed):
-                self._result_specs[position] = Spec(result.layout.shape, call.computed[position].type.dtype)
+                self._result_specs[position] = Spec(result.layout.shape, call.results.bindings[position].type.dtype)
             elif isinstance(result, Alias) and (own := signature.leaves[result.leaf].type):
                 self._result_specs[position] = Spec((result.layout or own.layout).shape, own.dtype)
         self.outputs = Ports({self._result_names[position]: spec for position, spec in self._result_specs.items()})
@@ -137,7 +137,11 @@ class Executable:
         fitted = list(leaves)
         for position in misfits:
             fitted[position] = _refitted(leaves[position], call.bindings[position])
-        direct = {p: target for p, target in out.items() if p in call.computed and _takes(target, call.computed[p])}
+        direct = {
+            p: target
+            for p, target in out.items()
+            if p in call.results.bindings and _takes(target, call.results.bindings[p])
+        }
         results = call.run(fitted, memory, on_device, direct)
         for position in misfits:
             if position in call.written:

@@ -15,6 +15,7 @@ import numpy as np
 import optree
 
 from plait.api import leaves as leaf_types
+from plait.api import programs
 from plait.api.array import Array
 from plait.api.calls import Call
 from plait.api.leaves import NUMPY_SCALARS, describe, key_of
@@ -136,6 +137,7 @@ class Jitted:
             wanted = family.static if family else self._positions(self._static, structure)
             described = [shared.get(position) or describe(leaf) for position, leaf in enumerate(leaves)]
             traced, static = self._trace(structure, leaves, described, wanted)
+            programs.anticipate(traced.graph, self._options)
             lowered = self._lowered(traced, structure, leaves)
             captured, call = lowered.captured(), lowered.link()[0]
             if family is None or set(family.static) != static:
@@ -195,6 +197,17 @@ class Jitted:
     def __repr__(self) -> str:
         return f"<jitted function {self._name}>"
 
+    @functools.cached_property
+    def _twin(self) -> types.FunctionType:
+        """The function, under a name that leads to it and not to this object.
+
+        That suits both `pickle`, which sends a name, and `cloudpickle`, which sends the code of what is in `__main__`.
+        """
+        f: Any = self.__plait_function__
+        twin = types.FunctionType(f.__code__, f.__globals__, f.__name__, f.__defaults__, f.__closure__)
+        twin.__kwdefaults__, twin.__qualname__ = f.__kwdefaults__, f"{f.__qualname__}._twin"
+        return twin
+
     def __reduce__(self) -> str | tuple[Any, ...]:
         """A function pickles without what it has compiled, so each process compiles for its own device."""
         function, name, found = self.__plait_function__, getattr(self, "__qualname__", ""), None
@@ -203,13 +216,7 @@ class Jitted:
         if found is self and self.__module__ != "__main__":
             return name
         if found is self and isinstance(function, types.FunctionType):
-            # The function's own name leads to this object. A twin whose name leads to itself suits both `pickle`,
-            # which sends a name, and `cloudpickle`, which sends the code of whatever is in `__main__`.
-            twin = types.FunctionType(
-                function.__code__, function.__globals__, self._name, function.__defaults__, function.__closure__
-            )
-            twin.__kwdefaults__, twin.__qualname__ = function.__kwdefaults__, f"{name}._twin"
-            function = vars(self).setdefault("_twin", twin)
+            function = self._twin
         device = self._device.kind if isinstance(self._device, Device) else self._device
         return Jitted, (function, sorted(self._static), sorted(self._donated), device, self._options)
 

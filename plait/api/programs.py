@@ -10,7 +10,7 @@ import json
 import threading
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from plait.ir.graph import Graph
 from plait.ir.options import Options
 from plait.ir.program import Buffer, Program
 from plait.ir.target import Target
-from plait.runtime.devices import Device
+from plait.runtime.devices import Device, drivers_are_loaded
 from plait.runtime.execution import measure
 from plait.runtime.kernels import Binary
 from plait.runtime.profiling import Outline
@@ -42,10 +42,21 @@ _recent: dict[str, Built] = {}
 _lock = threading.Lock()
 
 
-def compile_for(graph: Graph, place: Device | Target, options: Options) -> Compiled:
+def _pipeline() -> Any:
     from plait import pipeline  # A program that is cached runs without the compiler.
 
     pipeline.warm_up()
+    return pipeline
+
+
+def anticipate(graph: Graph, options: Options) -> None:
+    """If the drivers are still to be loaded and no device has a program for this graph, load the compiler meanwhile."""
+    if not drivers_are_loaded() and graph.outputs and not diskcache.has_any(_key(graph, options)):
+        _pipeline()
+
+
+def compile_for(graph: Graph, place: Device | Target, options: Options) -> Compiled:
+    pipeline = _pipeline()
     if isinstance(place, Target):
         return pipeline.compile_graph(graph, place, options)
     return pipeline.compile_graph(graph, place.target, options, functools.partial(measure, place))
@@ -58,9 +69,10 @@ def build(
     if not graph.outputs:
         inputs = tuple(Buffer(node.op.name, node.spec, node.op.kind) for node in graph.inputs)  # type: ignore
         return Built("", Program(inputs, (), (), ()), Outline(""))
-    key = _key(graph, device, options)
+    key = f"{_key(graph, options)}-{_digest(device.fingerprint)}"
     built = _recent.get(key) or _restore(key, device, saved) or _restore(key, device, diskcache.get(key) or {})
     if built is None:
+        device.kernels.warm_up()
         compiled = compiler()
         built = Built(key, compiled.program, Outline.of("", compiled.optimized))
         diskcache.put(key, members(built, device))
@@ -90,11 +102,14 @@ def _restore(key: str, device: Device, stored: Mapping[str, bytes]) -> Built | N
     return None
 
 
-def _key(graph: Graph, device: Device, options: Options) -> str:
+def _digest(facts: object) -> str:
+    return hashlib.blake2b(repr(facts).encode(), digest_size=16).hexdigest()
+
+
+def _key(graph: Graph, options: Options) -> str:
     # The guid leaves out the user's lines, which a program's launches carry.
     lines = [node.source for node in graph]
-    facts = graph.guid, lines, device.fingerprint, dataclasses.replace(options, debug_callback=None), _own_digest()
-    return hashlib.blake2b(repr(facts).encode(), digest_size=20).hexdigest()
+    return _digest((graph.guid, lines, dataclasses.replace(options, debug_callback=None), _own_digest()))
 
 
 @functools.cache

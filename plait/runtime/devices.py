@@ -170,6 +170,10 @@ def memory_stats(device: Device | str | None = None) -> MemoryStats:
     return MemoryStats(pool.in_use, working, pool.cached, pool.peak, pool.capacity, pinned, pool.allocations)
 
 
+def drivers_are_loaded() -> bool:
+    return bool(_devices)
+
+
 def devices() -> list[Device]:
     """Every device, the best first."""
     forks.refuse()

@@ -1,5 +1,7 @@
 """Finds the OpenCL devices of this machine, and says what each can do."""
 
+import contextlib
+import ctypes
 import os
 import platform
 import sys
@@ -45,6 +47,9 @@ def _platforms() -> list[Any]:
     if library := _intel_runtime():
         os.environ["OCL_ICD_FILENAMES"] = os.pathsep.join(filter(None, (before, library)))
     try:
+        # Drivers load in the first call, which is slow. Through ctypes, unlike pyopencl, other threads run meanwhile.
+        with contextlib.suppress(AttributeError, OSError):
+            ctypes.CDLL(cl._cl.__file__).clGetPlatformIDs(0, None, ctypes.byref(ctypes.c_uint()))
         return cl.get_platforms()
     except cl.Error:
         return []
@@ -81,6 +86,7 @@ def discover() -> list[Any]:
 def target_of(device: Any) -> Target:
     kind, single = kind_of(device), device.single_fp_config
     nvidia = "cl_nv_device_attribute_query" in device.extensions
+    ptx = 10 * device.compute_capability_major_nv + device.compute_capability_minor_nv if nvidia else 0
     return Target(
         kind=kind,
         compute_units=device.max_compute_units,
@@ -92,5 +98,6 @@ def target_of(device: Any) -> Target:
         # Intel's CPU runtime reports neither, though it rounds correctly, and every CPU with AVX2 has `fma`.
         exact_divide=kind == "cpu" or bool(single & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT),
         fma=bool(single & cl.device_fp_config.FMA) or (kind == "cpu" and device.native_vector_width_int >= 8),
-        ptx=10 * device.compute_capability_major_nv + device.compute_capability_minor_nv if nvidia else 0,
+        ptx=ptx,
+        tensor_cores="wgmma" if ptx == 90 else "mma" if ptx >= 80 else "",
     )

@@ -14,6 +14,7 @@ from plait.runtime import forks, profiling, transfer
 from plait.runtime.devices import Device, Registry
 from plait.runtime.launcher import Launcher
 from plait.runtime.planning import MemoryPlan, lifetimes, plan_memory
+from plait.runtime.shuttle import Shuttle
 from plait.runtime.storage import Storage
 from plait.runtime.streams import Stream
 
@@ -78,6 +79,7 @@ class WorkingMemory:
         """Held by the thread that is using it."""
         self.ready: Launcher | None = None
         """What `launcher` gives, while the memory is allocated."""
+        self.shuttle: Shuttle | None = None
         loaded.memories.add(self)
         loaded.device.memories.add(self)
 

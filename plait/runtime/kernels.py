@@ -3,12 +3,13 @@
 import logging
 import threading
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import pyopencl as cl
 
-from plait.ir.program import Kernel, Program, link
+from plait.ir.program import SM_90A, Kernel, Program, link
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +39,22 @@ class KernelCache:
         self._capacity = capacity
         self._modules: OrderedDict[tuple[str, bytes], Module] = OrderedDict()
         self._lock = threading.Lock()
+        self._builder = ThreadPoolExecutor(1, "plait-build")
+        self._is_warm = False
+
+    def warm_up(self) -> None:
+        """A driver's first build takes several times as long as its next. Spend that now, on another thread."""
+        if not self._is_warm:
+            self._is_warm = True
+            idle = Kernel("idle", "__kernel void idle(__global float *x) { x[get_global_id(0)] = exp(*x); }")
+            self._in_builder([idle], b"")
+
+    def _in_builder(self, kernels: list[Kernel], options: bytes) -> Callable[[], Module]:
+        """Start a build, and give what waits for it. Intel's compiler sets itself up anew for each thread it is in."""
+        try:
+            return self._builder.submit(self._from_source, kernels, options).result
+        except RuntimeError:  # An interpreter that is exiting starts no threads.
+            return lambda: self._from_source(kernels, options)
 
     def build(self, program: Program, binaries: Iterable[Binary] = ()) -> dict[str, Module]:
         """The module that holds each kernel. Those that are neither known nor in `binaries` are built as one."""
@@ -50,7 +67,7 @@ class KernelCache:
                 if wanted and (module := self._from_binary(binary, options)):
                     found.update(dict.fromkeys(wanted, module))
             if missing := [kernel for name, kernel in kernels.items() if name not in found]:
-                module = self._from_source(missing, options)
+                module = self._in_builder(missing, options)()
                 found.update(dict.fromkeys(module.names, module))
             for name, module in found.items():
                 self._modules[name, options] = module
@@ -62,9 +79,15 @@ class KernelCache:
     # `cl._Program` is pyopencl's program without its own disk cache and its warnings about logs of successful builds.
 
     def _from_source(self, kernels: list[Kernel], options: bytes) -> Module:
-        handle = cl._Program(self._context, link(kernels))
+        source = link(kernels)
+        handle = cl._Program(self._context, source)
         try:
             handle._build(options)
+            if SM_90A in source:
+                ptx = bytes(handle.get_info(cl.program_info.BINARIES)[0]).replace(SM_90A.encode(), b"")
+                ptx = ptx.replace(b".target sm_90", b".target sm_90a")
+                handle = cl._Program(self._context, self._context.devices, [ptx])
+                handle._build(options)
         except cl.Error as error:
             report = handle.get_build_info(self._context.devices[0], cl.program_build_info.LOG)
             raise RuntimeError(f"The OpenCL driver could not build Plait's kernels:\n{report}") from error

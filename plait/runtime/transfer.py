@@ -92,6 +92,24 @@ def lend(device: Device, stream: Stream, array: NDArray[Any]) -> Storage:
     return (array.nbytes > SMALL and wrap(device, array)) or upload(device, stream, array)
 
 
+def send(stream: Stream, memory: Bytes, target: Block, start: int, staging: Block | None = None) -> Any:
+    """Begin to copy host memory, which may lie in the block `staging`, to the device. Gives the event."""
+
+    def command(queue: Any) -> Any:
+        return cl._cl._enqueue_write_buffer(queue, target.buffer, memory, start, None, False)
+
+    return stream.transfer("host to device", memory.size, command, staging, target)
+
+
+def fetch(stream: Stream, source: Block, start: int, memory: Bytes) -> None:
+    """Fill host memory from the device, and wait for that."""
+
+    def command(queue: Any) -> Any:
+        return cl._cl._enqueue_read_buffer(queue, source.buffer, memory, start, None, False)
+
+    stream.transfer("device to host", memory.size, command, source, None).wait()
+
+
 def upload(device: Device, stream: Stream, array: NDArray[Any]) -> Storage:
     """A copy of the array's elements, in row-major order and native byte order. The array is free on return."""
     nbytes, dtype = array.nbytes, array.dtype
@@ -112,18 +130,12 @@ def upload(device: Device, stream: Stream, array: NDArray[Any]) -> Storage:
         array[...] = loose
     source, target = as_bytes(array), storage.block
 
-    def send(memory: Bytes, start: int, staging: Block | None) -> Any:
-        def command(queue: Any) -> Any:
-            return cl._cl._enqueue_write_buffer(queue, target.buffer, memory, start, None, False)
-
-        return stream.transfer("host to device", memory.size, command, staging, target)
-
     def stage(staging: Block, memory: Bytes, start: int) -> Any:
         memory[:] = source[start : start + memory.size]
-        return send(memory, start, staging)
+        return send(stream, memory, target, start, staging)
 
     if nbytes > SMALL and _is_pinned(device, array):
-        send(source, 0, None).wait()
+        send(stream, source, target, 0).wait()
     elif nbytes:
         _in_chunks(device, stream, nbytes, stage)
     return storage
@@ -143,18 +155,12 @@ def download(stream: Stream, source: Storage, start: int, array: NDArray[Any]) -
         return
     target = as_bytes(array)
 
-    def fetch(memory: Bytes, offset: int) -> None:
-        def command(queue: Any) -> Any:
-            return cl._cl._enqueue_read_buffer(queue, block.buffer, memory, start + offset, None, False)
-
-        stream.transfer("device to host", memory.size, command, block, None).wait()
-
     def stage(staging: Block, memory: Bytes, offset: int) -> None:
-        fetch(memory, offset)
+        fetch(stream, block, start + offset, memory)
         target[offset : offset + memory.size] = memory
 
     if target.size and (not device.discrete or _is_pinned(device, array)):
-        fetch(target, 0)
+        fetch(stream, block, start, target)
     elif target.size:
         _in_chunks(device, stream, target.size, stage)
 
