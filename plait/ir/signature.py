@@ -23,8 +23,11 @@ import numpy as np
 
 from plait.errors import explained
 from plait.ir.node import Source
-from plait.ir.spec import DType, Layout, Spec
+from plait.ir.spec import DTYPES, DType, Layout, Spec
 from plait.ir.tree import Tree
+
+ARRAY_DTYPES = (*DTYPES, np.dtype(np.complex64), np.dtype(np.complex128))
+"""The dtypes of arguments and results. The graph holds a complex array as a real one with a last axis of 2."""
 
 
 class ArrayType(NamedTuple):
@@ -131,6 +134,11 @@ class Computed:
     layout: Layout
     scalar: bool = False
     """Whether NumPy would give a scalar, and not a 0-d array."""
+    is_complex: bool = False
+
+    def memory(self, output: Spec) -> Spec:
+        """The output's bytes as the elements that `layout` counts."""
+        return Spec(output.shape[:-1], np.result_type(output.dtype, np.complex64)) if self.is_complex else output
 
 
 @dataclass(frozen=True)

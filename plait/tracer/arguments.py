@@ -12,6 +12,7 @@ from plait.ir.signature import ArrayType, Leaf, Memory, memory_order
 from plait.ir.spec import Shape, Spec
 from plait.tracer import core, layouts
 from plait.tracer.memory import Base
+from plait.tracer.pairs import Complex, halves, part_dtype
 from plait.tracer.state import current
 from plait.tracer.tracer import Tracer
 
@@ -35,21 +36,31 @@ def memory_shape(array: ArrayType) -> Shape:
     return layouts.shape_around(ordered, array.span) if array.span else (0,)
 
 
-def array_leaf(name: str, kind: str, array: ArrayType) -> Tracer:
-    """Add a leaf that is an array, and give its tracer."""
+def array_leaf(name: str, kind: str, array: ArrayType) -> Any:
+    """Add a leaf that is an array, and give its stand-in."""
     trace, layout = current(), array.layout
-    position = len(trace.leaves)
+    position, is_complex = len(trace.leaves), array.dtype.kind == "c"
     trace.leaves.append(Leaf(name, kind, array))
     if array.shares is not None:
-        base = trace.arrays[array.shares].memory
+        bases = bases_of(trace.arrays[array.shares])
     else:
-        node = trace.input(Input(name, Spec(memory_shape(array), core.supported(array.dtype))), Memory(position))
-        base = Base(node, position)
+        shape = (*memory_shape(array), 2) if is_complex else memory_shape(array)
+        dtype = core.supported(part_dtype(array.dtype) if is_complex else array.dtype)
+        node = trace.input(Input(name, Spec(shape, dtype)), Memory(position))
+        bases = list(map(Base, halves(node))) if is_complex else [Base(node, position)]
+        trace.initial[position] = [base.node for base in bases]
     if array.packed:
         order = memory_order(layout)
-        base.original, layout = layouts.transposed(layout, order), layouts.laid_out(layout.shape, order)
-    trace.arrays[position] = Tracer(base, layout, array.scalar, array.writeable)
+        for base in bases:
+            base.original = layouts.transposed(layout, order)
+        layout = layouts.laid_out(layout.shape, order)
+    parts = [Tracer(base, layout, array.scalar, array.writeable) for base in bases]
+    trace.arrays[position] = Complex(*parts) if is_complex else parts[0]
     return trace.arrays[position]
+
+
+def bases_of(array: Tracer | Complex) -> list[Base]:
+    return [part.memory for part in getattr(array, "parts", [array])]
 
 
 def type_alone(array: NDArray[Any]) -> ArrayType:

@@ -19,8 +19,8 @@ from numpy.typing import NDArray
 from plait.errors import SideEffectError
 from plait.ir.node import Source
 from plait.ir.primitives import Input
-from plait.ir.signature import Constant, memory_order
-from plait.ir.spec import DTYPES, Spec
+from plait.ir.signature import ARRAY_DTYPES, Constant, memory_order
+from plait.ir.spec import Spec
 from plait.tracer import core, layouts
 from plait.tracer.api import static_key
 from plait.tracer.arguments import array_leaf, type_alone
@@ -120,8 +120,12 @@ class Captures:
             return stand_in
         if isinstance(value, list | tuple | dict):
             return self._container(value, place)
-        if type(value) in (np.ndarray, np.memmap) and value.dtype.newbyteorder("=") in DTYPES:
-            stand_in = self._frozen(value, place) if _is_frozen(value) else self._hidden(value, place)
+        if type(value) in (np.ndarray, np.memmap) and value.dtype.newbyteorder("=") in ARRAY_DTYPES:
+            stand_in = (
+                self._frozen(value, place)
+                if _is_frozen(value) and value.dtype.kind != "c"
+                else self._hidden(value, place)
+            )
         elif hasattr(type(value), "__plait_type__"):
             stand_in = self._device(value, place)
         else:
@@ -205,14 +209,16 @@ class Captures:
             self.hold(array, place)
             return np.array(array.transpose(memory_order(layouts.of_array(array))), tracer.dtype, order="C")
 
-        current().known.provide(tracer.memory.node, KNOWABLE, pinned)
+        if type(tracer) is Tracer:
+            current().known.provide(tracer.memory.node, KNOWABLE, pinned)
         return tracer
 
     def _device(self, array: Any, place: Place) -> Tracer:
         self.guards.require(place, "{0}.__plait_type__() == {1}", array.__plait_type__())
         self._leaves.append(place)
-        self._on_device.append((place, array, array_leaf(place.name, "captured", array.__plait_type__())))
-        return self._on_device[-1][2]
+        if type(tracer := array_leaf(place.name, "captured", array.__plait_type__())) is Tracer:
+            self._on_device.append((place, array, tracer))
+        return tracer
 
     def _freeze_device_arrays(self) -> None:
         """A device array that the function turned out not to write is a constant, under a guard on its version."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from plait.tracer.dispatch import IMPLEMENTATIONS, LATE
+from plait.tracer.dispatch import IMPLEMENTATIONS, LATE, ON_COMPLEX
 from plait.tracer.surface.python import REPLACEMENTS
 from plait.tracer.tracer import SAME_AS_FUNCTIONS, Tracer
 
@@ -22,7 +22,6 @@ _TOPICS = {
     "masks": "Indexing",
     "creation": "Creation, conversion and writes",
     "signals": "Padding, convolution and look-ups",
-    "complex_numbers": "Elementwise",
     "borrowed": "Traced from NumPy's own source",
 }
 # The table is the same for every supported version of NumPy.
@@ -30,7 +29,8 @@ _RECENT = {"matvec", "vecmat"}
 
 
 def _topic(implementation: Any) -> str:
-    return _TOPICS[inspect.unwrap(getattr(implementation, "func", implementation)).__module__.rpartition(".")[2]]
+    module = getattr(implementation, "func", implementation).__module__
+    return _TOPICS.get(module.rpartition(".")[2], _TOPICS["creation"])
 
 
 def _public(owner: Any) -> list[tuple[str, Any]]:
@@ -58,6 +58,8 @@ def table() -> str:
     for name, value in _public(np.ndarray):
         if SAME_AS_FUNCTIONS.get(name, value) in IMPLEMENTATIONS or name in vars(Tracer):
             rows["Members of `ndarray`"].append(name)
+    own = [(name, value) for name, value in _public(np) if value in ON_COMPLEX and name == value.__name__]
+    rows["With complex arrays"] = [name for name, value in own if _topic(ON_COMPLEX[value]) != _TOPICS["borrowed"]]
     rows["`scipy.special`"] = [name for name, value in _public(special) if value in IMPLEMENTATIONS]
     for function in sorted(REPLACEMENTS, key=lambda function: function.__name__):
         rows[f"`{function.__module__}`"].append(function.__name__)

@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 from plait.errors import UnsupportedError
 from plait.ir.node import Node, Primitive
 from plait.ir.primitives import Cast, Concatenate, Elementwise, Gather, Input, Iota, Literal, Reduce
-from plait.ir.signature import Constant
+from plait.ir.signature import ARRAY_DTYPES, Constant
 from plait.ir.spec import BOOL, DTYPES, FLOAT16, FLOAT32, DType, Layout, Shape, Spec
 from plait.tracer import layouts
-from plait.tracer.dispatch import Symbolic, holds_symbolic
+from plait.tracer.dispatch import NeedsComplex, Symbolic, holds_symbolic
 from plait.tracer.known import FIXED
 from plait.tracer.memory import index_dtype, strided
 from plait.tracer.source import here
@@ -30,6 +30,8 @@ _operation = functools.cache(Elementwise)
 def supported(dtype: Any) -> DType:
     """The dtype, if Plait has it."""
     if (found := _SUPPORTED.get(np.dtype(dtype))) is None:
+        if np.dtype(dtype) in ARRAY_DTYPES:
+            raise NeedsComplex
         raise UnsupportedError(
             f"The dtype {np.dtype(dtype)} is not supported.", "Use bool, an integer type, float16, float32 or float64."
         )
@@ -40,6 +42,8 @@ def as_tracer(value: Any, dtype: DType | None = None) -> Tracer:
     """`np.asarray(value, dtype)`, for reading. The result of converting a scalar counts as a scalar."""
     if isinstance(value, Symbolic):
         array = value.as_array(dtype)
+    elif isinstance(value, complex) or (isinstance(value, np.ndarray | np.generic) and value.dtype.kind == "c"):
+        raise NeedsComplex
     elif isinstance(value, int | float | np.generic):
         return literal(value, np.asarray(value).dtype if dtype is None else dtype)
     elif holds_symbolic(value):
@@ -50,7 +54,7 @@ def as_tracer(value: Any, dtype: DType | None = None) -> Tracer:
         rows = [cast(item, common) for item in items]
         return concatenate([row.at(layouts.with_rank(row.layout, row.ndim + 1)) for row in rows], 0, "C")
     elif hasattr(value, "__plait_type__"):
-        array = current().captures.device_array(value)
+        array = current().captures.device_array(value).as_array(dtype)
     elif isinstance(value, np.ndarray) and type(value) not in (np.ndarray, np.memmap):
         raise UnsupportedError(f"A {type(value).__name__} would lose its meaning.", "Convert it with np.asarray first.")
     else:
@@ -209,6 +213,8 @@ def require_writeable(target: Any) -> Tracer:
             "A traced value cannot be written to an array that was made where the tracer could not see it.",
             "Make it with np.zeros_like(x) or np.array(...), in a function whose source is in a file.",
         )
+    if getattr(target, "dtype", BOOL).kind == "c":
+        raise NeedsComplex
     if type(target) is not Tracer or target.scalar:
         raise TypeError(f"a {target.__class__.__name__} cannot be written to")
     if not target.writeable:

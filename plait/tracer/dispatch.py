@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from plait.errors import TracedShapeError, UnsupportedError
-from plait.ir.spec import DTYPES, DType
+from plait.ir.signature import ARRAY_DTYPES
+from plait.ir.spec import DType
 from plait.tracer.trees import flatten
 
 if TYPE_CHECKING:
@@ -25,6 +26,9 @@ IMPLEMENTATIONS: dict[Any, Callable[..., Any]] = {}
 CREATORS: set[Any] = set()
 """The functions among them that are traced even if no argument is, since they make arrays that may be written."""
 
+ON_COMPLEX: dict[Any, Callable[..., Any]] = {}
+"""The code that takes over from an implementation when that raises `NeedsComplex`."""
+
 LATE: list[Callable[[], None]] = []
 """Each registers the functions of an optional package, if the program has imported that."""
 
@@ -32,6 +36,13 @@ INTERCEPTORS: dict[type, Callable[[Any, tuple[Any, ...], Mapping[str, Any]], Any
 """For a type of argument, code that takes over every call with such an argument."""
 
 _DATA_SHAPED = {np.argwhere, np.unique, np.compress, np.extract, np.trim_zeros}
+
+
+class NeedsComplex(UnsupportedError):
+    """Code for real arrays has met a complex value or dtype."""
+
+    def __init__(self) -> None:
+        super().__init__("A complex value is not supported here.", "Use its `.real` and `.imag` parts.")
 
 
 def implements(*functions: Any) -> Callable[[F], F]:
@@ -130,10 +141,7 @@ def name_of(function: Any) -> str:
 def dispatch(function: Any, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> Any:
     """Trace a call. One that cannot be traced is left to NumPy, now, if all its arguments can be known."""
     try:
-        for arg in args:
-            if (intercept := INTERCEPTORS.get(type(arg))) is not None:
-                return intercept(function, args, keywords)
-        return _implementation(function, keywords)(*args, **keywords)
+        return _trace_call(function, args, keywords)
     except (UnsupportedError, TracedShapeError):
         leaves, structure = flatten((args, dict(keywords)))
         if not all(leaf.knowable() for leaf in leaves if isinstance(leaf, Symbolic)):
@@ -141,17 +149,31 @@ def dispatch(function: Any, args: tuple[Any, ...], keywords: Mapping[str, Any]) 
     return _call_now(function, leaves, structure)
 
 
-def _implementation(function: Any, keywords: Iterable[str]) -> Callable[..., Any]:
+def _trace_call(function: Any, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> Any:
+    try:
+        for arg in args:
+            if (intercept := INTERCEPTORS.get(type(arg))) is not None:
+                return intercept(function, args, keywords)
+        return _checked(_implementation(function), function, keywords)(*args, **keywords)
+    except NeedsComplex:
+        if function not in ON_COMPLEX:
+            raise not_yet(f"With complex numbers, {name_of(function)}") from None
+    return _checked(ON_COMPLEX[function], function, keywords)(*args, **keywords)
+
+
+def _implementation(function: Any) -> Callable[..., Any]:
     if function not in IMPLEMENTATIONS:
         for register in LATE:
             register()
     if (implementation := IMPLEMENTATIONS.get(function)) is None:
-        if function in _DATA_SHAPED:
-            raise data_dependent_shape(name_of(function))
-        raise not_yet(name_of(function))
+        raise (data_dependent_shape if function in _DATA_SHAPED else not_yet)(name_of(function))
+    return implementation
+
+
+def _checked(implementation: F, function: Any, keywords: Iterable[str]) -> F:
     for keyword in keywords:
         if (accepted := _keywords_of(implementation)) is not None and keyword not in accepted:
-            raise UnsupportedError(f"{name_of(function)} does not support `{keyword}=` on traced arrays.")
+            raise UnsupportedError(f"{name_of(function)} does not support `{keyword}=` on these traced arrays.")
     return implementation
 
 
@@ -193,8 +215,8 @@ def adopt(result: Any, arguments: Iterable[Any]) -> Any:
     """A result of NumPy's with its new arrays as tracers, so that traced values can be written to them."""
     if isinstance(result, tuple | list) and any(type(part) is np.ndarray for part in result):
         return getattr(result, "_make", type(result))([adopt(part, arguments) for part in result])
-    if type(result) is not np.ndarray or result.dtype not in DTYPES or not result.flags.writeable:
+    if type(result) is not np.ndarray or result.dtype not in ARRAY_DTYPES or not result.flags.writeable:
         return result
     if any(type(other) is np.ndarray and np.may_share_memory(result, other) for other in arguments):
         return result
-    return IMPLEMENTATIONS[np.array](result)
+    return _trace_call(np.array, (result,), {})

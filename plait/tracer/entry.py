@@ -20,7 +20,11 @@ from plait.tracer.trees import flatten, plain
 
 
 def trace(
-    function: Callable[..., Any], structure: optree.PyTreeSpec, leaves: Sequence[Any], static: Collection[int] = ()
+    function: Callable[..., Any],
+    structure: optree.PyTreeSpec,
+    leaves: Sequence[Any],
+    static: Collection[int] = (),
+    complex_results: bool = False,
 ) -> Traced:
     """Run `function` on tracers, and record what it does. Raises a `TraceError`, or whatever NumPy would raise.
 
@@ -29,17 +33,24 @@ def trace(
 
     `function` may be a NumPy function or an operator. Where traced code calls an object that has the attribute
     `__plait_function__`, as a jitted function should, the tracer calls that attribute's value instead.
+
+    A complex result is refused unless `complex_results` says that the caller reads outputs through `Computed.memory`.
     """
     try:
         with tracing() as state:
-            return _record(state, function, structure, leaves, static)
+            return _record(state, function, structure, leaves, static, complex_results)
     except TraceError as error:
         error.source = error.source or raised_at(error.__traceback__, function)
         raise
 
 
 def _record(
-    state: Trace, function: Callable[..., Any], structure: Any, leaves: Sequence[Any], static: Collection[int]
+    state: Trace,
+    function: Callable[..., Any],
+    structure: Any,
+    leaves: Sequence[Any],
+    static: Collection[int],
+    complex_results: bool,
 ) -> Traced:
     state.captures = captures = Captures()
     state.calls = Calls(captures, HOOKS)
@@ -58,7 +69,7 @@ def _record(
         state.calls.stores.undo()
     _require_unchanged((args, keywords), values, structure)
 
-    outputs = Outputs(state, returned)
+    outputs = Outputs(state, returned, complex_results)
     captured = captures.finish()
     graph, inputs, constants = outputs.graph()
     for k in state.static:

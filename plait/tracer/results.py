@@ -1,7 +1,7 @@
 """The way out: the graph's outputs, and what the caller makes of them."""
 
 import collections
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,13 +9,27 @@ import numpy as np
 from plait.errors import UnsupportedError
 from plait.ir.graph import Graph, post_order
 from plait.ir.node import Node
-from plait.ir.signature import Alias, Check, Computed, Constant, Fixed, Host, Memory, Scalar, Write, memory_order
-from plait.ir.spec import DTYPES
+from plait.ir.signature import (
+    ARRAY_DTYPES,
+    Alias,
+    Check,
+    Computed,
+    Constant,
+    Fixed,
+    Host,
+    Memory,
+    Scalar,
+    Write,
+    memory_order,
+)
 from plait.tracer import core, layouts
+from plait.tracer.arguments import bases_of
 from plait.tracer.dispatch import Symbolic
 from plait.tracer.memory import Base
+from plait.tracer.pairs import Complex, interleaved
 from plait.tracer.scalars import HostScalar
-from plait.tracer.state import Trace
+from plait.tracer.state import Trace, current
+from plait.tracer.surface.complex_numbers import lift
 from plait.tracer.tracer import Tracer
 from plait.tracer.trees import flatten
 
@@ -23,11 +37,11 @@ from plait.tracer.trees import flatten
 class Outputs:
     """The outputs of a finished trace: results, then written arguments, then checks."""
 
-    def __init__(self, trace: Trace, returned: Sequence[Any]) -> None:
-        self._trace = trace
+    def __init__(self, trace: Trace, returned: Sequence[Any], complex_results: bool) -> None:
+        self._trace, self._complex_results = trace, complex_results
         self._nodes: list[Node] = []
         self._positions: dict[Base, int] = {}
-        values = [core.as_tracer(value) if _is_array(value) else value for value in returned]
+        values = list(map(_stand_in, returned))
         self._layouts = collections.defaultdict(set)
         for value in values:
             if type(value) is Tracer:
@@ -63,14 +77,17 @@ class Outputs:
     def _result(self, value: Any) -> Computed | Alias | Host | Fixed:
         if type(value) is HostScalar:
             return Host(value.step)
+        if (whole := next((leaf for leaf, array in self._trace.arrays.items() if array is value), None)) is not None:
+            return Alias(whole)
+        if type(value) is Complex:
+            return self._complex(*map(core.as_tracer, value.parts))
         if type(value) is not Tracer:
             _require_untraced(value)
             return Fixed(value)
         base = value.memory
         contents = base.contents()
         if base.leaf is not None:
-            whole = next((leaf for leaf, array in self._trace.arrays.items() if array is value), None)
-            return Alias(base.leaf, value.true_layout) if whole is None else Alias(whole)
+            return Alias(base.leaf, value.true_layout)
         layout = value.layout
         if len(self._layouts[base]) == 1:  # Nothing else can see the rest of its memory.
             order = memory_order(layout)
@@ -79,20 +96,30 @@ class Outputs:
             self._positions[base] = self._add(contents)
         return Computed(self._positions[base], layout, value.scalar)
 
-    def _writes(self) -> list[Write]:
-        writes = []
-        for node, provider in self._trace.inputs.items():
-            if isinstance(provider, Memory) and (base := self._trace.arrays[provider.leaf].memory).node is not node:
-                writes.append(Write(provider.leaf, self._add(base.read(layouts.dense(node.shape)))))
-        return writes
+    def _complex(self, real: Tracer, imag: Tracer) -> Computed:
+        if not self._complex_results:
+            raise UnsupportedError("A complex array cannot be returned here.", "Return its `.real` and `.imag` parts.")
+        order = memory_order(real.layout)
+        output = self._add(interleaved(real.in_order(order), imag.in_order(order)))
+        return Computed(output, layouts.laid_out(real.shape, order), real.scalar, is_complex=True)
+
+    def _writes(self) -> Iterator[Write]:
+        for leaf, before in self._trace.initial.items():
+            bases = bases_of(self._trace.arrays[leaf])
+            if [base.node for base in bases] != before:
+                parts = [base.read(layouts.dense(before[0].shape)) for base in bases]
+                yield Write(leaf, self._add(interleaved(*parts) if parts[1:] else parts[0]))
 
 
-def _is_array(value: Any) -> bool:
-    if isinstance(value, Symbolic):
-        return type(value) is not HostScalar
-    if isinstance(value, np.generic):
-        return value.dtype in DTYPES
-    return isinstance(value, np.ndarray) or hasattr(type(value), "__plait_type__")
+def _stand_in(value: Any) -> Any:
+    """A result that is an array, as a `Tracer` or a `Complex`."""
+    if type(value) in (HostScalar, Complex):
+        return value
+    if hasattr(type(value), "__plait_type__"):
+        return current().captures.device_array(value)
+    if isinstance(value, Symbolic | np.ndarray) or (isinstance(value, np.generic) and value.dtype in ARRAY_DTYPES):
+        return lift(value) if np.iscomplexobj(value) else core.as_tracer(value)
+    return value
 
 
 def _require_untraced(value: Any) -> None:

@@ -33,8 +33,10 @@ class Trace:
         self.frame = frame
         self.length = 0
         self.leaves: list[Leaf] = []
-        self.arrays: dict[int, Tracer] = {}
-        """The tracer of each leaf that is an array."""
+        self.arrays: dict[int, Any] = {}
+        """The stand-in for each leaf that is an array."""
+        self.initial: dict[int, list[Node]] = {}
+        """For each leaf that has a memory of its own, what its bases held at first."""
         self.static: set[int] = set()
         self.inputs: dict[Node, Memory | Scalar | Constant] = {}
         self.constants: list[Any] = []

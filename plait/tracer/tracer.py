@@ -34,6 +34,20 @@ class ArrayLike(Symbolic, NDArrayOperatorsMixin):
     """The operators and methods of an ndarray, each as a call of a NumPy function."""
 
     __slots__ = ()
+    scalar: bool
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """What `isinstance` sees."""
+        return self.dtype.type if self.scalar else np.ndarray
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("len() of unsized object")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self)))
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(np.ndarray, name):
@@ -123,11 +137,6 @@ class Tracer(ArrayLike):
     def as_array(self, dtype: DType | None) -> Tracer:
         return self
 
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        """What `isinstance` sees."""
-        return self.dtype.type if self.scalar else np.ndarray
-
     @property
     def shape(self) -> Shape:
         return self.layout.shape
@@ -167,14 +176,6 @@ class Tracer(ArrayLike):
         c, f = (layouts.is_contiguous(self.true_layout, order) for order in "CF")
         return _Flags(c_contiguous=c, contiguous=c, f_contiguous=f, writeable=self.writeable and not self.scalar)
 
-    def __len__(self) -> int:
-        if not self.shape:
-            raise TypeError("len() of unsized object")
-        return self.shape[0]
-
-    def __iter__(self) -> Iterator[Any]:
-        return map(self.__getitem__, range(len(self)))
-
     def __hash__(self) -> int:
         if not self.scalar:
             raise TypeError("unhashable type: 'numpy.ndarray'")
@@ -202,30 +203,16 @@ class _Flags(SimpleNamespace):
         raise AttributeError("the flags of a traced array cannot be set")
 
 
-def _augmented(name: str) -> Callable[[Tracer, Any], Any]:
+def _augmented(name: str) -> Callable[[ArrayLike, Any], Any]:
     in_place = getattr(NDArrayOperatorsMixin, f"__i{name}__")
 
     @functools.wraps(in_place)
-    def method(self: Tracer, other: Any) -> Any:
+    def method(self: ArrayLike, other: Any) -> Any:
         # Python then falls back on the plain operator and binds the name anew, as it does for a NumPy scalar.
         return NotImplemented if self.scalar else in_place(self, other)
 
     return method
 
 
-for _name in (
-    "add",
-    "sub",
-    "mul",
-    "matmul",
-    "truediv",
-    "floordiv",
-    "mod",
-    "pow",
-    "lshift",
-    "rshift",
-    "and",
-    "xor",
-    "or",
-):
-    setattr(Tracer, f"__i{_name}__", _augmented(_name))
+for _name in "add sub mul matmul truediv floordiv mod pow lshift rshift and xor or".split():  # noqa: SIM905
+    setattr(ArrayLike, f"__i{_name}__", _augmented(_name))

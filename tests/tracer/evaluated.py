@@ -59,7 +59,8 @@ def run(traced, leaves):
 
     def feed(provider, node):
         if isinstance(provider, Memory):
-            return memory(provider.leaf).astype(node.dtype, order="C").reshape(node.shape)
+            dtype = signature.leaves[provider.leaf].type.dtype
+            return memory(provider.leaf).astype(dtype).ravel().view(node.dtype).reshape(node.shape)
         return provider.convert(values) if isinstance(provider, Scalar) else traced.constants[provider.position]
 
     inputs = list(map(feed, signature.inputs, traced.graph.inputs))
@@ -68,11 +69,13 @@ def run(traced, leaves):
         if outputs[each.output]:
             raise each.error()
     for write in signature.writes:
-        memory(write.leaf)[...] = outputs[write.output].reshape(memory(write.leaf).shape)
+        target, dtype = memory(write.leaf), signature.leaves[write.leaf].type.dtype
+        target[...] = outputs[write.output].ravel().view(dtype).reshape(target.shape)
 
     def result(plan):
         if isinstance(plan, Computed):
-            array = _view(outputs[plan.output], plan.layout)
+            dtype = plan.memory(traced.graph.outputs[plan.output].spec).dtype
+            array = _view(outputs[plan.output].ravel().view(dtype), plan.layout)
             return array[()] if plan.scalar else array
         if isinstance(plan, Alias):
             if plan.layout is None:
@@ -102,7 +105,7 @@ class Evaluated:
         for made_for, traced in self.traces:
             if made_for == key(traced.static) and (captured := traced.captured()) is not None:
                 return run(traced, [*leaves, *captured])
-        traced = trace(self.__plait_function__, structure, described)
+        traced = trace(self.__plait_function__, structure, described, complex_results=True)
         check(traced.graph)
         self.traces.append((key(traced.static), traced))
         return run(traced, [*leaves, *traced.captured()])

@@ -53,7 +53,10 @@ def assert_same(actual, expected, ulps=0, scale=0.0, signed_zeros=True):
         return
     actual, expected = np.asarray(actual), np.asarray(expected)
     assert (actual.shape, actual.dtype.name) == (expected.shape, expected.dtype.name)
-    if expected.dtype.kind != "f" or not ulps:
+    if expected.dtype.kind == "c":
+        for part in (np.real, np.imag):
+            assert_same(part(actual), part(expected), ulps, scale, signed_zeros)
+    elif expected.dtype.kind != "f" or not ulps:
         np.testing.assert_array_equal(actual, expected)
     else:
         limits, finite = np.finfo(expected.dtype), np.isfinite(expected)

@@ -1,5 +1,27 @@
 """NumPy's functions, written as array code over `plait.tracer.core`. Importing a module registers what it holds."""
 
-from plait.tracer.surface import borrowed, creation, masks, products, reductions, shapes, signals, special, statistics
+from plait.tracer.surface import (
+    borrowed,
+    complex_numbers,
+    creation,
+    masks,
+    products,
+    reductions,
+    shapes,
+    signals,
+    special,
+    statistics,
+)
 
-__all__ = ["borrowed", "creation", "masks", "products", "reductions", "shapes", "signals", "special", "statistics"]
+__all__ = [
+    "borrowed",
+    "complex_numbers",
+    "creation",
+    "masks",
+    "products",
+    "reductions",
+    "shapes",
+    "signals",
+    "special",
+    "statistics",
+]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from plait.tracer.dispatch import CREATORS, IMPLEMENTATIONS, holds_symbolic, name_of, not_yet
+from plait.tracer.dispatch import CREATORS, IMPLEMENTATIONS, ON_COMPLEX, holds_symbolic, name_of, not_yet
 from plait.tracer.rewrite import rewritten, with_code
 from plait.tracer.source import package_of
 from plait.tracer.state import current
@@ -15,7 +15,7 @@ from plait.tracer.state import current
 _NAMES = """
     atleast_1d atleast_2d atleast_3d expand_dims moveaxis rollaxis flip fliplr flipud rot90 resize
     stack hstack vstack dstack column_stack unstack append split array_split hsplit vsplit dsplit
-    tril triu meshgrid ix_ outer kron cross diff gradient trapezoid polyval sinc select
+    tril triu meshgrid ix_ outer kron cross diff gradient trapezoid polyval sinc angle select
     isclose isposinf isneginf nan_to_num nansum nanprod cov corrcoef
     linalg.norm linalg.vector_norm linalg.matrix_norm linalg.matrix_power linalg.multi_dot
     linalg.matmul linalg.outer linalg.cross linalg.tensordot linalg.vecdot linalg.diagonal
@@ -52,7 +52,7 @@ def _rewritten(function: Any) -> FunctionType:
 
 
 def _borrow(function: Any) -> None:
-    IMPLEMENTATIONS[function] = lambda *args, **keywords: _rewritten(function)(*args, **keywords)
+    ON_COMPLEX[function] = IMPLEMENTATIONS[function] = lambda *args, **keywords: _rewritten(function)(*args, **keywords)
 
 
 for _name in [*_NAMES.split(), *_CREATORS.split()]:

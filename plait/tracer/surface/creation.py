@@ -11,8 +11,8 @@ import numpy as np
 from plait.ir.spec import BOOL, DTYPES, FLOAT64, INT64, Layout
 from plait.tracer import core, layouts
 from plait.tracer.core import as_tracer, cast
-from plait.tracer.dispatch import CREATORS, F, concrete, holds_symbolic, implements, not_yet
-from plait.tracer.scalars import operand, result_type, type_of
+from plait.tracer.dispatch import CREATORS, F, Symbolic, concrete, holds_symbolic, implements, not_yet
+from plait.tracer.scalars import PythonScalar, operand, result_type, type_of
 from plait.tracer.surface.shapes import is_in_order, shape_of
 from plait.tracer.surface.ufuncs import mask_of
 from plait.tracer.tracer import Tracer
@@ -188,7 +188,11 @@ def _model(value: Any) -> Any:
     """What stands for a value in a question about types."""
     if not holds_symbolic(value):
         return value
-    return kind() if isinstance(kind := type_of(operand(value)), type) else np.empty(0, kind)
+    return (
+        value.kind()
+        if isinstance(value, PythonScalar)
+        else np.empty(0, value.dtype if isinstance(value, Symbolic) else as_tracer(value).dtype)
+    )
 
 
 def _about_types(function: Callable[..., Any]) -> None:

@@ -15,7 +15,14 @@ from plait.ir.primitives import Input
 from plait.ir.spec import BOOL, INT64, DType
 from plait.tracer import core
 from plait.tracer.core import as_tracer
-from plait.tracer.dispatch import IMPLEMENTATIONS, INTERCEPTORS, data_dependent_shape, dispatch, implements
+from plait.tracer.dispatch import (
+    IMPLEMENTATIONS,
+    INTERCEPTORS,
+    NeedsComplex,
+    data_dependent_shape,
+    dispatch,
+    implements,
+)
 from plait.tracer.state import current
 from plait.tracer.surface.indexing import Key, read, write
 from plait.tracer.surface.reductions import axes_in
@@ -31,6 +38,7 @@ class Selection(ArrayLike):
     """`a[mask]`, with nothing taken out: `data` has the whole axis, of which `mask` says what counts."""
 
     __slots__ = ("axis", "coordinate", "data", "mask")
+    scalar = False
 
     def __init__(self, data: Tracer, mask: Tracer, axis: int, coordinate: int | None = None) -> None:
         self.data, self.mask = data, mask
@@ -52,11 +60,6 @@ class Selection(ArrayLike):
     def ndim(self) -> int:
         return self.data.ndim
 
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        """What `isinstance` sees."""
-        return np.ndarray
-
     def as_array(self, dtype: DType | None = None) -> Tracer:
         if not self.mask.knowable():
             raise data_dependent_shape("a selection by a mask")
@@ -71,12 +74,6 @@ class Selection(ArrayLike):
     def __getattr__(self, name: str) -> Any:
         is_measure = name in ("shape", "size", "nbytes", "strides", "flags", "itemsize")
         return getattr(self.as_array(), name) if is_measure else super().__getattr__(name)
-
-    def __len__(self) -> int:
-        return len(self.as_array())
-
-    def __iter__(self) -> Any:
-        return iter(self.as_array())
 
     def __repr__(self) -> str:
         return f"<traced selection of {self.dtype}>"
@@ -176,6 +173,8 @@ def setitem(a: Any, key: Any, value: Any) -> None:
 def _elementwise(function: Any, first: Selection, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> Any:
     with current().only(first.active):
         result = dispatch(function, _data(args), {name: _data(value) for name, value in keywords.items()})
+    if getattr(result, "dtype", BOOL).kind == "c":
+        raise NeedsComplex
     if targets := keywords.get("out"):
         targets[0].coordinate = None
         return targets[0]

@@ -1,0 +1,61 @@
+"""Complex arrays, which the tracer holds as pairs of real ones."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from plait.tracer.surface.complex_loops import COMPLEX_LOOPS
+from tests.strategies import define, laid_out, small_values
+from tests.tracer.oracle import agree
+
+
+def numbers(seed, shape, dtype):
+    rng = np.random.default_rng(seed)
+    return (small_values(rng, shape, "f8") + 1j * small_values(rng, shape, "f8")).astype(dtype)
+
+
+@pytest.mark.parametrize("dtype", ["c8", "c16"])
+@pytest.mark.parametrize("ufunc", [f for f in COMPLEX_LOOPS if f is not np.power], ids=lambda ufunc: ufunc.__name__)
+def test_special_values(ufunc, dtype):
+    parts = [0.0, -0.0, 1, -2, 0.5, np.inf, -np.inf, np.nan]
+    z = np.array([complex(a, b) for a in parts for b in parts], dtype)
+    # C leaves the sign of the infinity open in the square root of -inf + NaN i.
+    z = z[~(np.isneginf(z.real) & np.isnan(z.imag))] if ufunc is np.sqrt else z
+    agree(ufunc, *(z[:, None], z)[: ufunc.nin], ulps=4, signed_zeros=ufunc is not np.exp)
+
+
+BODIES = """
+    return z + x, x - z, z * 2, x * 1j, 1j / z, z * np.float64(2), x + np.complex64(1j), z == w, abs(z), np.angle(z)
+    return z**2, z**3, z**-2, z**0, (z / 4) ** 0.5, 1j ** (x / 4), np.exp(1j * x), z.conj(), z.real, z.imag + 1
+    return z.T, z[1:, ::-1], z[0, 0], z[[1, 0]], z.reshape(-1), np.roll(z, 1), np.pad(z, 1), z.copy(), np.tile(z, 2)
+    return np.stack([z, w]), np.concatenate([z, x]), np.flip(z), np.diff(z), np.where(x > 0, z, 0), np.triu(z)
+    return z.sum(), z.mean(0), np.trace(z), z.var(), np.std(z, 1), np.linalg.norm(z), np.linalg.norm(z, axis=0)
+    return z @ w.T, z @ x.T, x @ w[0], np.vdot(z, w), np.outer(z[0], w[0]), np.einsum("ij,ij,ij->i", z, w, z), np.kron(z, w)
+    return np.zeros(2, complex), np.ones_like(z), np.full(2, 1j), np.zeros_like(z, float), np.eye(2, dtype="c8")
+    return np.array([z[0, 0], 1, 2j]), x.astype("c8"), z.astype("c16"), np.asarray(z) is z, np.complex64(x[0, 0])
+    return z.shape, len(z), np.iscomplexobj(z), z.dtype == w.dtype, isinstance(z, np.ndarray), np.fft.fft(np.arange(4)) * z
+    z += w; w *= z; z[0] = x[1]; w[1:] = w[:-1]; z.real *= 2; w.imag[0] = 7; z[2] = z[2].real
+    z.ravel()[::2] = 1j; np.multiply(z, w, out=w); z.imag = x
+    m = abs(z) < 3; z[m] = z[m] ** 2 + w[m]; w[m] += x[m] * 1j; z[~m] = 0; return z[m].sum(), abs(w[m]).max()
+    u = np.zeros((3, 4), complex); u[1:] = z[:-1]; t = z[0, 0]; t += 1; return u, t, z
+    return z * TURNS, TURNS[(x > 0) * 1]
+"""
+
+
+@pytest.mark.parametrize("dtype", ["c8", "c16"])
+@pytest.mark.parametrize("body", [line.strip() for line in BODIES.strip().splitlines()], ids=lambda line: line[:40])
+def test_idioms(body, dtype):
+    function = define(f"def f(z, w, x):\n    {body}\n", TURNS=1j ** np.arange(4))["f"]
+    z, w = numbers(0, (3, 4), dtype) + 0.5, numbers(1, (3, 4), dtype)
+    agree(function, z, w, numbers(2, (3, 4), "c8").real.copy(), ulps=4, scale=1, signed_zeros=False)
+
+
+@given(st.sampled_from([(), (0,), (3,), (2, 3)]), st.data())
+def test_strides_and_overlap(shape, data):
+    def function(z, w):
+        z *= 2j
+        return z - w, z.T
+
+    z = data.draw(laid_out(numbers(3, shape, "c8")))
+    agree(function, z, data.draw(st.sampled_from([z.copy(), np.flip(z)])), signed_zeros=False)
