@@ -171,13 +171,13 @@ class Array(NDArrayOperatorsMixin):
 
     # An index is static, because a view's place must be known.
     def __getitem__(self, key: Any) -> Any:
-        return _eager(_get, "key")(self, key)
+        return _eager(operator.getitem, "b")(self, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        _eager(_set)(self, key, value)
+        _eager(operator.setitem)(self, key, value)
 
     def __pow__(self, other: Any) -> Any:
-        return NotImplemented if is_tracer(other) else _eager(_power, "exponent")(self, other)
+        return NotImplemented if is_tracer(other) else _eager(operator.pow)(self, other)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -232,18 +232,6 @@ def _eager(function: Callable[..., Any], *static: str) -> Callable[..., Any]:
 def _member(array: Any, name: str, /, *args: Any, **keywords: Any) -> Any:
     member = getattr(array, name)
     return member(*args, **keywords) if callable(member) else member
-
-
-def _get(array: Any, key: Any) -> Any:
-    return array[key]
-
-
-def _set(array: Any, key: Any, value: Any) -> None:
-    array[key] = value
-
-
-def _power(base: Any, exponent: Any) -> Any:
-    return base**exponent
 
 
 def device_put(array: Any, device: Device | str | None = None) -> Array:

@@ -57,7 +57,7 @@ class Executable:
             elif isinstance(result, Alias) and (own := signature.leaves[result.leaf].type):
                 self._result_specs[position] = Spec((result.layout or own.layout).shape, own.dtype)
         self.outputs = Ports({self._result_names[position]: spec for position, spec in self._result_specs.items()})
-        self._parameters = Parameters(self.name, signature)
+        self._parameters = Parameters(self.name, signature, lowered.statics)
         self._accepted: dict[Hashable, tuple[bool, tuple[int, ...]]] = {}
         self._spare_memories: list[WorkingMemory] = []
 

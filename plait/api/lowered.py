@@ -41,6 +41,7 @@ class Lowered:
         self.graph: Graph = traced.graph
         """The graph as it was traced."""
         self._saved = saved or {}
+        self.statics = {k: value for k, value in enumerate(arguments) if traced.signature.leaves[k].kind == "static"}
         self.constants = [value.snapshot() if isinstance(value, Array) else value for value in traced.constants]
         if not isinstance(place, Target):
             names = [leaf.name for leaf in traced.signature.leaves]

@@ -13,6 +13,7 @@ from plait.api.leaves import NUMPY_SCALARS, common_device
 from plait.ir.signature import Leaf, Signature, static_text
 from plait.ir.spec import Spec
 from plait.runtime.devices import Device
+from plait.tracer import static_key
 
 
 class Ports(Sequence[Spec]):
@@ -46,8 +47,12 @@ class _Omitted:
 class Parameters:
     """Takes arguments apart into the leaves of a signature. Those that are wholly static may be left out."""
 
-    def __init__(self, function: str, signature: Signature) -> None:
-        self._function, self._signature = function, signature
+    def __init__(self, function: str, signature: Signature, statics: Mapping[int, Any]) -> None:
+        """`statics` holds the values of static leaves. A file does not: it has only their text."""
+        self._function, self._signature, self._statics = function, signature, dict(statics)
+        for step in signature.steps:
+            if step.function == "leaf" and (leaf := signature.leaves[step.operands[0]]).kind == "static":
+                self._statics[step.operands[0]] = (int if leaf.text.lstrip("-").isdecimal() else float)(leaf.text)
         self._is_flat = all(tree.kind == "leaf" for tree in signature.arguments)
         self._sizes = [len(list(tree.names(""))) for tree in signature.arguments]
         kinds = iter(leaf.kind for leaf in signature.leaves)
@@ -71,7 +76,8 @@ class Parameters:
             raise TypeError(f"{self._function} takes ({', '.join(self._needed)}), but {problems[0]}.")
         leaves: list[Any] = []
         for name, tree, size in zip(every, self._signature.arguments, self._sizes, strict=True):
-            leaves += tree.leaves(given[name], name) if name in given else [_Omitted] * size
+            omitted = (self._statics.get(position, _Omitted) for position in range(len(leaves), len(leaves) + size))
+            leaves += tree.leaves(given[name], name) if name in given else list(omitted)
         return leaves
 
     def check(self, leaves: Sequence[Any], device: Device, written: Mapping[int, int]) -> None:
@@ -80,8 +86,17 @@ class Parameters:
                 check_array(leaf.name, value, spec_of(leaf), device, position in written)
             elif leaf.kind != "static" and type(value).__name__ != leaf.kind:
                 raise TypeError(f"`{leaf.name}` must be a Python {leaf.kind}, not a {type(value).__name__}.")
-            elif leaf.kind == "static" and value is not _Omitted and static_text(value) != leaf.text:
-                raise ValueError(f"{self._function} was compiled for `{leaf.name}` = {leaf.text}, not {value!r}.")
+            elif leaf.kind == "static" and value is not _Omitted and not self._is_as_traced(position, value):
+                raise ValueError(
+                    f"{self._function} was compiled for `{leaf.name}` = {leaf.text}, not {value!r}. It can be left out."
+                )
+
+    def _is_as_traced(self, position: int, value: Any) -> bool:
+        if position in self._statics:
+            return static_key(value) == static_key(self._statics[position])
+        # Nothing shows whether an object without a text of its own is the one that a file has a snapshot of.
+        is_anonymous = type(value).__repr__ is object.__repr__
+        return not is_anonymous and static_text(value) == self._signature.leaves[position].text
 
 
 def check_array(name: str, value: Any, spec: Spec, device: Device, written: bool) -> None:

@@ -140,7 +140,9 @@ def _host_memory() -> int:
 @atexit.register
 def _finish() -> None:
     """A CPU runtime crashes if the process ends under its kernels."""
-    for device in [] if forks.forked else list(_open.values()):
+    if forks.forked:
+        return forks.abandon(list(_open.values()))
+    for device in list(_open.values()):
         for stream in device._streams:
             stream.queue.finish()
 

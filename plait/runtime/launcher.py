@@ -114,8 +114,8 @@ class Launcher:
             for launch, change in zip(self._launches, changes, strict=True)
         ]
 
-    def __del__(self) -> None:
-        if self._last is not None and not forks.forked:
+    def __del__(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        if self._last is not None and not exiting() and not forks.forked:
             self._last.wait()
 
     def run(

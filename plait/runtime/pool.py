@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -70,7 +71,9 @@ class Block:
             if event is not None:
                 event.wait()
 
-    def __del__(self) -> None:
+    def __del__(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        if exiting():  # Every queue has finished, and this module's names may be gone.
+            return
         # A driver keeps its own memory for the commands in flight, but cannot keep the host's or another pool's.
         if (self.host is not None or self.pool is None) and not forks.forked:
             self.wait()

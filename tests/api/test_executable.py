@@ -1,3 +1,4 @@
+import pickle
 import threading
 
 import numpy as np
@@ -55,6 +56,28 @@ def test_static_arguments_may_be_left_out_but_not_changed():
     same(exe(ramp(5)), exe(2, ramp(5)))
     with pytest.raises(ValueError, match="compiled for `n` = 2"):
         exe(3, ramp(5))
+
+
+def test_a_scalar_that_became_static_is_still_a_value():
+    exe = compiled(lambda x, n: x[: len(range(n))] * (n + 1), ramp(5), 2)
+    for each in (exe, pickle.loads(pickle.dumps(exe))):
+        same(each(ramp(5)), 3 * ramp(2))
+
+
+def test_a_method_is_compiled_for_one_object():
+    class Scaler:
+        def __init__(self, scale):
+            self.scale = scale
+
+        @plait.jit
+        def apply(self, x):
+            return x * self.scale
+
+    exe = Scaler(2).apply.lower(ramp(5)).compile()
+    for each in (exe, pickle.loads(pickle.dumps(exe))):
+        same(each(ramp(5)), 2 * ramp(5))
+        with pytest.raises(ValueError, match="compiled for `self`"):
+            each(Scaler(3), ramp(5))
 
 
 def test_changed_captured_state_is_an_error():

@@ -69,7 +69,7 @@ if not os.fork():
             use()
         except RuntimeError as error:
             print("spawn" in str(error), flush=True)
-    os._exit(0)
+    sys.exit()
 assert os.wait()[1] == 0
 """
     assert output_of(python(script + BUSY + after)) == ["2"] + ["True"] * 9
