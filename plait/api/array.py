@@ -19,7 +19,7 @@ from plait.ir.spec import DType, Layout, Shape
 from plait.runtime import interop, transfer
 from plait.runtime.devices import Device, find_device
 from plait.runtime.storage import Storage
-from plait.tracer import is_tracer
+from plait.tracer import flatten, is_tracer
 
 
 class Form:
@@ -41,8 +41,10 @@ class Form:
 
 
 @functools.lru_cache(maxsize=4096)
-def form_of(device: Device, dtype: DType, layout: Layout, span: int, writeable: bool = True) -> Form:
-    return Form(device, ArrayType(dtype, strides.tidy(layout), span, writeable=writeable))
+def form_of(
+    device: Device, dtype: DType, layout: Layout, span: int, writeable: bool = True, scalar: bool = False
+) -> Form:
+    return Form(device, ArrayType(dtype, strides.tidy(layout), span, None, scalar, writeable))
 
 
 class Array(NDArrayOperatorsMixin):
@@ -202,6 +204,9 @@ class Array(NDArrayOperatorsMixin):
     def __index__(self) -> int:
         return operator.index(np.asarray(self))
 
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(float(self)) if digits is None else np.round(self, digits)
+
     def __format__(self, spec: str) -> str:
         return format(np.asarray(self), spec)
 
@@ -222,6 +227,16 @@ class Array(NDArrayOperatorsMixin):
         return device_put, (np.asarray(self),)
 
 
+def _augmented(in_place: Callable[[Array, Any], Any]) -> Callable[[Array, Any], Any]:
+    """Where NumPy would have a scalar, `a += b` declines, so that Python binds the name to a new array."""
+    return lambda self, other: NotImplemented if self.form.type.scalar else in_place(self, other)
+
+
+for _name, _method in vars(NDArrayOperatorsMixin).items():
+    if _name.startswith("__i") and _name != "__invert__":
+        setattr(Array, _name, _augmented(_method))
+
+
 @functools.cache
 def _eager(function: Callable[..., Any], *static: str) -> Callable[..., Any]:
     from plait.api.jit import Jitted  # Jitted functions give arrays, and arrays call them.
@@ -234,8 +249,17 @@ def _member(array: Any, name: str, /, *args: Any, **keywords: Any) -> Any:
     return member(*args, **keywords) if callable(member) else member
 
 
-def device_put(array: Any, device: Device | str | None = None) -> Array:
-    """A snapshot of an array, on a device. Its axes keep their order in memory."""
+def device_put(value: Any, device: Device | str | None = None) -> Any:
+    """A snapshot of an array on a device, or of each array in a nest of them. Axes keep their order in memory."""
+    leaves, structure = flatten(value)
+    if leaves and all(isinstance(leaf, np.ndarray | Array) for leaf in leaves):
+        return structure.unflatten([_put(leaf, device) for leaf in leaves])
+    return _put(value, device)
+
+
+def _put(array: Any, device: Device | str | None) -> Array:
+    if is_tracer(array):
+        return array.copy("K")
     if isinstance(array, Array) and (device is None or find_device(device) is array.device):
         return array.snapshot()
     if isinstance(array, np.ndarray):

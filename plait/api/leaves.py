@@ -36,6 +36,8 @@ def describe(leaf: Any) -> Any:
     if isinstance(leaf, np.ndarray):
         strides.require_plain(leaf)
         return strides.type_of(leaf)
+    if isinstance(leaf, Spec):
+        raise TypeError("A Spec has no contents, so it can be given to `lower` but not to a call.")
     if type(leaf) in NUMPY_SCALARS:
         return ArrayType.dense(Spec((), strides.native(leaf.dtype)))._replace(scalar=True)
     if not isinstance(leaf, np.generic) and any(hasattr(type(leaf), name) for name in ("__array__", "__dlpack__")):

@@ -29,7 +29,10 @@ class Results:
             for position, r in computed.items()
         }
         """How it lies in that output."""
-        self._forms = {position: form_of(device, *binding.type[:3]) for position, binding in self.bindings.items()}
+        self._forms = {
+            position: form_of(device, *binding.type[:3], True, computed[position].scalar)
+            for position, binding in self.bindings.items()
+        }
         self.host_specs = list(specs)
         """The outputs as NumPy arrays: shaped as a result, where that is the whole of one."""
         whole = {self.sources[p]: p for p, binding in self.bindings.items() if binding.is_dense}

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import plait
-from tests.api.functions import axpy, ramp, same
+from tests.api.functions import axpy, bump, ramp, same
 
 EXPRESSIONS = {
     "operators": lambda a: 1 - a**2 // (a + 1),
@@ -51,6 +51,19 @@ def test_device_put_takes_a_snapshot_and_keeps_the_order(device):
     x[:] = 0
     assert (a.shape, a.dtype, a.strides, a.nbytes, len(a)) == (x.shape, x.dtype, x.strides, x.nbytes, len(x))
     same(a, ramp(300, 200))
+
+
+def test_what_numpy_gives_as_a_scalar_never_changes():
+    first = total = plait.device_put(ramp(5)).sum()
+    total += 1
+    plait.jit(bump)(first, 5)
+    assert (int(first), int(total), round(total)) == (10, 11, 11)
+
+
+def test_device_put_keeps_nesting():
+    weights = plait.device_put({"w": ramp(2, 3), "b": (ramp(3),)})
+    assert type(weights["w"]) is type(weights["b"][0]) is plait.Array
+    same(plait.device_put([1, 2]), np.array([1, 2]))
 
 
 def test_one_program_serves_every_row():
