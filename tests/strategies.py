@@ -114,9 +114,9 @@ def _templates(text):
     return [template.strip() for line in text.strip().splitlines() for template in line.split(";")]
 
 
-def _slice(rng, extent, count):
+def _slice(rng, extent, count, steps=(1, 1, 1, -1, 2)):
     """A slice that picks `count` elements."""
-    step = rng.choice([step for step in (1, 1, 1, -1, 2) if (count - 1) * abs(step) < extent])
+    step = rng.choice([step for step in steps if (count - 1) * abs(step) < extent])
     if count == 0:
         return "0:0"
     start = rng.randrange(extent - (count - 1) * abs(step))
@@ -133,7 +133,9 @@ def _fields(rng, variables, dtypes):
         k for k in names if all(n in (1, m) for n, m in zip(variables[k].shape[::-1], shape[::-1], strict=False))
     ]
     counts = [rng.choice([n, max(n - 1, 0), max(n - 2, min(n, 1)), (n + 1) // 2]) for n in shape]
-    v, w = (", ".join([*[_slice(rng, *pair) for pair in zip(shape, counts, strict=True)], "..."]) for _ in "vw")
+    # NumPy mishandles an assignment between overlapping vectors whose strides differ in size.
+    steps = (1, 1, -1) if len(shape) == 1 else (1, 1, 1, -1, 2)
+    v, w = (", ".join([*[_slice(rng, *pair, steps) for pair in zip(shape, counts, strict=True)], "..."]) for _ in "vw")
     key = [
         rng.choice([_slice(rng, n, m), ":", str(rng.randint(-n, n)), "None, :"])
         for n, m in zip(shape, counts, strict=True)

@@ -244,7 +244,7 @@ def _encode(value: Any) -> Any:
         return [_encode(item) for item in value]
     if type(value) not in _RECORDS.values():
         raise TypeError(f"{value!r} cannot be saved: a signature holds only numbers, strings and None")
-    names = value._fields if isinstance(value, tuple) else [f.name for f in dataclasses.fields(value) if f.compare]
+    names = getattr(value, "_fields", None) or [f.name for f in dataclasses.fields(value) if f.compare]
     return {type(value).__name__: {name: _encode(getattr(value, name)) for name in names}}
 
 

@@ -79,7 +79,7 @@ class Calls:
         """Whether the attributes of an object are captured state. Those of a library's modules and classes are not."""
         if isinstance(owner, type | ModuleType):
             return is_users(owner)
-        return id(owner) in self.captures.objects and not isinstance(owner, np.ufunc | np.ndarray)
+        return id(owner) in self.captures.objects and not isinstance(owner, np.ufunc | np.ndarray | list | dict)
 
     def _users(self, function: FunctionType) -> Callable[..., Any]:
         code, captures = function.__code__, self.captures
@@ -110,8 +110,14 @@ class Calls:
             return cls(*args, **keywords)
         new = cls.__new__
         instance = new(cls) if new is object.__new__ else self.convert(new)(cls, *args, **keywords)
-        if isinstance(instance, cls):
-            self.convert(cls.__init__)(instance, *args, **keywords)
+        if not isinstance(instance, cls):
+            return instance
+        # A dataclass's `__init__` has no source, but it looks this method up on the instance.
+        own = getattr(instance, "__dict__", {})
+        if hasattr(cls, "__post_init__"):
+            own["__post_init__"] = self.convert(instance.__post_init__)
+        self.convert(cls.__init__)(instance, *args, **keywords)
+        own.pop("__post_init__", None)
         return instance
 
     def _foreign(self, function: Any) -> Any:
@@ -156,6 +162,8 @@ class Calls:
 
     def _library(self, function: Any, /, *args: Any, **keywords: Any) -> Any:
         values = (*args, *keywords.values())
+        if isinstance(function, np.poly1d):
+            function, args = np.polyval, (self.attribute(function, "coeffs"), *args)
         if package_of(function) in ("numpy", "scipy") and (function in CREATORS or holds_symbolic(values)):
             return dispatch(function, tuple(map(self._passed, args)), {k: self._passed(v) for k, v in keywords.items()})
         if function in (map, filter) and args and args[0] is not None:

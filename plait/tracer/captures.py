@@ -10,7 +10,7 @@ import copy
 import io
 import operator
 from collections.abc import Callable, Iterator
-from types import BuiltinMethodType, CellType, MethodType, SimpleNamespace
+from types import BuiltinMethodType, CellType, MappingProxyType, MethodType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -33,7 +33,7 @@ from plait.tracer.tracer import Tracer
 from plait.tracer.trees import flatten
 
 _ATOMS = (type(None), bool, int, float, complex, str, bytes, range, slice, np.number, np.bool_, np.dtype)
-_BY_EQUALITY = (set, bytearray, collections.deque)
+_CONTAINERS = (list, tuple, dict, set, frozenset, bytearray, collections.deque, MappingProxyType)
 _ALIGNED_AND_WRITEABLE = 0x500
 _FEW = 8
 
@@ -51,7 +51,7 @@ def _same_items(now: Any, before: Any) -> bool:
 
 
 def _contents(container: Any) -> tuple[Any, ...]:
-    return (*container, *container.values()) if isinstance(container, dict) else tuple(container)
+    return (*container, *container.values()) if isinstance(container, dict | MappingProxyType) else tuple(container)
 
 
 def _is_frozen(array: Any) -> bool:
@@ -81,6 +81,9 @@ class Captures:
         expression, called = self.place_of(owner)
         reach = f"{expression}.{name}" if name.isidentifier() else f"getattr({expression}, {name!r})"
         return Place(reach, f"{called}.{name}")
+
+    def item(self, container: Place, key: Any) -> Place:
+        return Place(f"{container.expression}[{self.guards.constant(key)}]", f"{container.name}[{key!r}]")
 
     def global_(self, namespace: dict[str, Any], name: str) -> Place:
         return Place(f"{self.guards.constant(namespace)}[{name!r}]", name)
@@ -142,19 +145,24 @@ class Captures:
         elif isinstance(value, np.ndarray):
             state = type(value), value.dtype, value.shape, value.strides, value.tobytes()
             require(place, "(type({0}), {0}.dtype, {0}.shape, {0}.strides, {0}.tobytes()) == {1}", state)
-        elif isinstance(value, _BY_EQUALITY):
-            require(place, "{0} is {1} and {2}({0}, {3})", value, _same_items, tuple(value))
+        elif isinstance(value, _CONTAINERS):
+            require(place, "{0} is {1} and {2}({3}({0}), {4})", value, _same_items, _contents, _contents(value))
+            if id(value) not in self.objects:
+                self.note(value, place.name)
+                for item in _contents(value):
+                    if not isinstance(item, _ATOMS):
+                        self.hold(item, self.place_of(item, place.name))
         elif isinstance(value, MethodType | BuiltinMethodType):
             require(place, "{0} == {1}", value)
-            self.note(value.__self__, place.name.rpartition(".")[0] or "self")
+            owner, name = value.__self__, place.name.rpartition(".")[0] or "self"
+            if isinstance(owner, (np.ndarray, *_CONTAINERS)):
+                self.hold(owner, self.place_of(owner, name))
+            self.note(owner, name)
         elif isinstance(value, Iterator) and not isinstance(value, io.IOBase):
             raise changed_state(place.name)
         else:
             require(place, "{0} is {1}", value)
             self.note(value, place.name)
-        if isinstance(value, set | frozenset | collections.deque):
-            for item in value:
-                self.note(item, place.name)
 
     def note(self, value: Any, name: str) -> None:
         """Remember that an object was there before the call."""
@@ -176,7 +184,7 @@ class Captures:
             require(place, "type({0}) is {1} and len({0}) == {2}", type(container), len(keys))
         for key in keys:
             self.note(key, place.name)
-        return [(k, Place(f"{place.expression}[{self.guards.constant(k)}]", f"{place.name}[{k!r}]")) for k in keys]
+        return [(key, self.item(place, key)) for key in keys]
 
     def _container(self, container: Any, place: Place) -> Any:
         if id(container) in self._logs:

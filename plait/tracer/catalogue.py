@@ -19,6 +19,7 @@ _TOPICS = {
     "products": "Products",
     "shapes": "Shapes and joins",
     "indexing": "Indexing",
+    "choices": "Indexing",
     "masks": "Indexing",
     "creation": "Creation, conversion and writes",
     "signals": "Padding, convolution and look-ups",

@@ -133,6 +133,8 @@ def concrete(value: Any) -> Any:
 def name_of(function: Any) -> str:
     if isinstance(owner := getattr(function, "__self__", None), np.ufunc):
         return f"{name_of(owner)}.{function.__name__}"
+    if isinstance(function, np.vectorize):
+        return "np.vectorize"
     module = getattr(function, "__module__", None) or ""
     name = getattr(function, "__qualname__", None) or getattr(function, "__name__", type(function).__name__)
     return f"np{module[5:]}.{name}" if module.startswith("numpy") else name

@@ -3,6 +3,7 @@
 import importlib
 import operator
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -54,6 +55,9 @@ class _Items:
         owner = self.owner
         if is_users(type(owner)) and hasattr(owner, "__getitem__"):
             return self.calls.convert(owner.__getitem__)(key)
+        if isinstance(owner, Mapping) and self.calls.is_captured(owner):
+            captures = self.calls.captures
+            return captures.load(owner[key], captures.item(captures.place_of(owner), concrete(key)))
         if owner is np.mgrid or owner is np.ogrid:
             return adopt(owner[concrete(key)], ())
         if owner is np.r_ or owner is np.c_:

@@ -11,7 +11,7 @@ import numpy as np
 
 from plait.ir.primitives import Input
 from plait.ir.signature import HOST_FUNCTIONS, Scalar
-from plait.ir.spec import BOOL, FLOAT64, DType, Spec
+from plait.ir.spec import BOOL, FLOAT64, INT64, DType, Spec
 from plait.tracer import core
 from plait.tracer.dispatch import Symbolic, concrete
 from plait.tracer.known import KNOWABLE
@@ -135,40 +135,58 @@ def on_host(name: str, *operands: Any) -> Any:
     return HostScalar(value, trace.step(name, *steps), frozenset().union(*[x.leaves for x in free]))
 
 
-class DeviceFloat(PythonScalar):
-    """A Python float that comes from an array, as `float(x.sum())` and `math.exp(x[0])` do."""
+class DeviceScalar(PythonScalar):
+    """A Python number that comes from an array, as `float(x.sum())`, `int(x.argmax())` and `math.exp(x[0])` do."""
 
-    __slots__ = ("array",)
-    kind = float
+    __slots__ = ("array", "kind")
 
-    def __init__(self, value: Any) -> None:
-        array = core.as_tracer(value, FLOAT64)
+    def __init__(self, value: Any, kind: type = float) -> None:
+        array = core.as_tracer(value)
         if array.shape:
             raise TypeError("only 0-dimensional arrays can be converted to Python scalars")
-        self.array = array.snapshot(scalar=True)
+        if kind is int and not np.can_cast(array.dtype, INT64):
+            core.check(array != array, ValueError, "cannot convert float NaN to integer")
+            _check_fits(array)
+        self.array, self.kind = core.cast(array, np.dtype(kind)).snapshot(scalar=True), kind
 
     def knowable(self) -> bool:
         return self.array.knowable()
 
-    def value(self) -> float:
-        return float(self.array.value())
+    def value(self) -> Any:
+        return self.kind(self.array.value())
 
     def as_array(self, dtype: DType | None) -> Tracer:
+        if self.kind is int and dtype is not None and dtype.kind in "iu" and dtype != INT64:
+            limits = np.iinfo(dtype)
+            outside = (self.array < limits.min) | (self.array > limits.max)
+            core.check(outside, OverflowError, f"Python integer out of bounds for {dtype}")
         return self.array
 
     def operate(self, name: str, *operands: Any) -> Any:
-        if not all(type(x) is DeviceFloat or is_host(x) for x in operands):
+        if not all(type(x) is DeviceScalar or is_host(x) for x in operands):
             return NotImplemented
-        arrays = [core.as_tracer(x, FLOAT64) for x in operands]
+        function, kind = HOST_FUNCTIONS[name], float if any(x.__class__ is float for x in operands) else int
+        if kind is int and (name == "lshift" or (name == "pow" and concrete(operands[1]) < 0)):
+            return function(*map(concrete, operands))
+        arrays = [core.as_tracer(x, np.dtype(kind)) for x in operands]
         if name in ("truediv", "floordiv", "mod"):
-            core.check(arrays[1] == 0, ZeroDivisionError, "float division by zero")
-        result = HOST_FUNCTIONS[name](*arrays)
-        if name == "pow":
+            core.check(arrays[1] == 0, ZeroDivisionError, "division by zero")
+        if kind is int and name in ("add", "sub", "mul", "pow"):
+            _check_fits(function(*[core.cast(x, FLOAT64) for x in arrays]))
+        result = function(*arrays)
+        if kind is float and name == "pow":
             check_domain(result, *arrays)
-        return result if result.dtype == BOOL else DeviceFloat(result)
+        return result if result.dtype == BOOL else DeviceScalar(result, float if result.dtype.kind == "f" else int)
 
     def __repr__(self) -> str:
-        return "<traced float>"
+        return f"<traced {self.kind.__name__}>"
+
+
+def _check_fits(x: Tracer) -> None:
+    """Python's integers do not wrap around."""
+    core.check(
+        abs(core.widened(x)) >= 2.0**63, OverflowError, "an integer that comes from an array must fit in 64 bits"
+    )
 
 
 def check_domain(result: Any, *operands: Any) -> None:

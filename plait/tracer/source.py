@@ -33,8 +33,10 @@ def is_library(file: str) -> bool:
 
 def package_of(function: Any) -> str:
     """The top-level package that defines a callable."""
-    owner = getattr(function, "__self__", None) or getattr(function, "__objclass__", function)
-    module = getattr(function, "__module__", None) or getattr(owner, "__module__", None) or type(owner).__module__
+    owners = function, getattr(function, "__self__", None), getattr(function, "__objclass__", None)
+    named = [getattr(each, "__module__", None) or type(each).__module__ for each in owners if each is not None]
+    # A method that is written in C does not say where it is from.
+    module = next((name for name in named if name != "builtins"), "builtins")
     return module.partition(".")[0]
 
 

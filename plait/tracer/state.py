@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import sys
 import threading
 from collections.abc import Iterator
@@ -21,8 +22,8 @@ if TYPE_CHECKING:
     from plait.tracer.captures import Captures
     from plait.tracer.tracer import Tracer
 
-MAX_NODES = 400_000
-"""About ten seconds of tracing."""
+MAX_NODES = 300_000
+"""Several seconds of tracing."""
 
 
 class Trace:
@@ -95,9 +96,14 @@ running = _Running()
 def tracing() -> Iterator[Trace]:
     """Start a trace on this thread. The trace that it interrupts, if any, goes on afterwards."""
     outer, running.trace = running.trace, Trace(sys._getframe(2))
+    # Nearly all that a trace makes stays alive, so looking for cycles would take a third of the time, and find none.
+    was_collecting = gc.isenabled()
+    gc.disable()
     try:
         yield running.trace
     finally:
+        if was_collecting:
+            gc.enable()
         del running.trace.frame
         running.trace = outer
 

@@ -184,6 +184,12 @@ class Tracer(ArrayLike):
     def __round__(self, digits: int | None = None) -> Any:
         return round(self.value()) if digits is None else np.round(self, digits)
 
+    def __floor__(self) -> int:
+        return math.floor(self.value())
+
+    def __ceil__(self) -> int:
+        return math.ceil(self.value())
+
     def __array_namespace__(self, api_version: str | None = None) -> Any:
         return np
 

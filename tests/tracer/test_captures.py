@@ -23,6 +23,7 @@ W, K, LIST, TABLE = np.ones(3), 2, [np.ones(3), np.ones(3)], {"w": np.ones(3), "
 LONG, NAMES = list(range(20)), {"a"}
 PAIR = collections.namedtuple("Pair", "w k")(np.ones(3), 2)
 SPACE = types.SimpleNamespace(w=np.ones(3), inner=types.SimpleNamespace(k=1))
+QUEUE, PROXY, lookup = collections.deque([np.ones(3)]), types.MappingProxyType(TABLE), TABLE.get
 
 class Base:
     gain = 2
@@ -51,10 +52,12 @@ class Model(Base):
     def shared(cls, x):
         return x * cls.gain
 
+@dataclasses.dataclass
 class Local:
-    def __init__(self, x):
+    x: object
+    def __post_init__(self):
         self.total = np.zeros(3)
-        self.total[0] = x[1] * K
+        self.total[0] = self.x[1] * K
 
 def helper(x, w=W):
     return x * K + w
@@ -108,6 +111,9 @@ CHANGES = [
     ("helper(x)", "helper = np.sin"),
     ("list(map(helper, [x, x]))", "K = 3"),
     ("functools.reduce(lambda a, w: a * w, LIST, x)", "LIST[0][1] = 3"),
+    ("x * QUEUE[0]", "QUEUE[0][1] = 3"),
+    ("x * PROXY['w'] * PROXY['k']", "TABLE['w'][1] = 3"),
+    ("x * lookup('k')", "TABLE['k'] = 3"),
     ("read(x)", "write(5)"),
     ("bound(x)", "LIST[0][1] = 3"),
 ]

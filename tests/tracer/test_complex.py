@@ -31,10 +31,12 @@ BODIES = """
     return z.T, z[1:, ::-1], z[0, 0], z[[1, 0]], z.reshape(-1), np.roll(z, 1), np.pad(z, 1), z.copy(), np.tile(z, 2)
     return np.stack([z, w]), np.concatenate([z, x]), np.flip(z), np.diff(z), np.where(x > 0, z, 0), np.triu(z)
     return z.sum(), z.mean(0), np.trace(z), z.var(), np.std(z, 1), np.linalg.norm(z), np.linalg.norm(z, axis=0)
-    return z @ w.T, z @ x.T, x @ w[0], np.vdot(z, w), np.outer(z[0], w[0]), np.einsum("ij,ij,ij->i", z, w, z), np.kron(z, w)
+    return z @ w.T, z @ x.T, x @ w[0], np.vdot(z, w), np.outer(z[0], w[0]), np.einsum("ij,ij,ij->i", z, w, z)
+    return np.kron(z, w), np.tensordot(z, w), np.inner(z, x)
     return np.zeros(2, complex), np.ones_like(z), np.full(2, 1j), np.zeros_like(z, float), np.eye(2, dtype="c8")
     return np.array([z[0, 0], 1, 2j]), x.astype("c8"), z.astype("c16"), np.asarray(z) is z, np.complex64(x[0, 0])
-    return z.shape, len(z), np.iscomplexobj(z), z.dtype == w.dtype, isinstance(z, np.ndarray), np.fft.fft(np.arange(4)) * z
+    return z.shape, len(z), np.iscomplexobj(z), z.dtype == w.dtype, isinstance(z, np.ndarray)
+    return np.fft.fft(np.arange(4)) * z
     z += w; w *= z; z[0] = x[1]; w[1:] = w[:-1]; z.real *= 2; w.imag[0] = 7; z[2] = z[2].real
     z.ravel()[::2] = 1j; np.multiply(z, w, out=w); z.imag = x
     m = abs(z) < 3; z[m] = z[m] ** 2 + w[m]; w[m] += x[m] * 1j; z[~m] = 0; return z[m].sum(), abs(w[m]).max()

@@ -124,6 +124,17 @@ def test_floats_from_arrays_raise_as_pythons_do():
         agree(function, X, raises=True)
 
 
+def test_integers_from_arrays_do_not_wrap():
+    for function in (
+        lambda x: int(x[0, 0] / 0),
+        lambda x: int(x[0, 1] / 0),
+        lambda x: int(x[1, 2]) * 99 + x.astype("i1"),
+    ):
+        agree(function, X, raises=True)
+    with pytest.raises(OverflowError, match="64 bits"):
+        jit(lambda x: int(x[1, 2]) ** 50)(X)
+
+
 def test_syntax():
     @contextlib.contextmanager
     def scaled(k):
@@ -176,7 +187,7 @@ ERRORS = [
     ("if x.sum() > 0: pass", errors.TracedBranchError, "`x`.*np.where"),
     ("range(x.argmax())", errors.TracedBranchError, "`x`"),
     ("x.tolist()", errors.UnsupportedError, "tolist"),
-    ("len(x[x > 0])", errors.TracedShapeError, "mask"),
+    ("np.zeros(3)[: list(x[x > 0])[0]]", errors.TracedShapeError, "mask"),
     ("x[x > 0] + x[x > 1]", errors.TracedShapeError, "mask"),
     ("x[x > 0] = np.arange(5)", errors.TracedShapeError, "mask"),
     ("np.unique(x)", errors.TracedShapeError, "np.unique"),

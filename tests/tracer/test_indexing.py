@@ -87,6 +87,9 @@ IDIOMS = """
     return np.take_along_axis(a, i % 5, 1), np.take_along_axis(a, i[:1] % 4 - 4, 0), a[np.arange(4), i[:, 0]]
     return np.take_along_axis(a, i + 3, 1)
     return a[np.ix_(i[0] % 4, [1, 2])], a[[]], a[True], a[..., i[0, 0]]
+    rows = a[m[:, 0], :]; a[m[:, 0], :] = rows[:, [4, 3, 2, 1, 0]]
+    return a[m].sum() / a[m].size, a[m].sum() / len(a[m]), a[m] @ b[m], np.linalg.norm(a[m]), np.count_nonzero(a[m] > 1)
+    k = int(i.argmax()) % 4; a[k] = a[k - 1]
     return a[0.5]
     return a[0, 0, 0]
     return a[4]

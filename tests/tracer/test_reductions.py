@@ -54,8 +54,9 @@ def test_products(x, data):
 
 
 @each(MOMENTS)
-@given(arrays(), st.booleans(), st.data())
+@given(arrays(shapes(sides=(1, 2, 3, 5, 0))), st.booleans(), st.data())
 def test_moments(function, x, keepdims, data):
+    """The axes are short because NumPy adds across strides one by one, and its own error grows with their length."""
     axis = data.draw(axes(x))
     if x.dtype.kind == "f":
         x[x == 3] = np.nan

@@ -1,6 +1,7 @@
 """Every ufunc, over dtypes, special values, shapes and strides."""
 
 import itertools
+import math
 import operator
 
 import numpy as np
@@ -12,7 +13,7 @@ from hypothesis import strategies as st
 from plait.ir.spec import DTYPES
 from plait.tracer.surface.loops import LOOPS
 from tests.strategies import arrays, broadcastable, dtypes, shapes, special_values
-from tests.tracer.oracle import MANY, agree
+from tests.tracer.oracle import MANY, agree, assert_same, jit
 
 UFUNCS = sorted(LOOPS, key=lambda ufunc: ufunc.__name__)
 INEXACT = """exp exp2 expm1 log log2 log10 log1p cbrt hypot power float_power logaddexp logaddexp2
@@ -122,3 +123,11 @@ def test_special_functions(name, dtype):
     x = np.concatenate([grid, [0.0, -0.0, 1e-20, 1e30, -1e30, np.inf, -np.inf, np.nan]]).astype(dtype)
     # SciPy's own erfc squares its argument before the exponential, and is some 8 units off at 4.
     agree(function, *(x, x[::-1])[: function.nin], ulps=12 if name == "erfc" else 4, signed_zeros=name == "erf")
+
+
+@pytest.mark.parametrize("name", ["erf", "erfc"])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_error_functions_against_the_c_library(name, dtype):
+    x = np.linspace(-6, 27, 20001).astype(dtype)
+    expected = np.array([getattr(math, name)(value) for value in x.tolist()]).astype(dtype)
+    assert_same(jit(getattr(scipy.special, name))(x), expected, ulps=4)

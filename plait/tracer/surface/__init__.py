@@ -2,6 +2,7 @@
 
 from plait.tracer.surface import (
     borrowed,
+    choices,
     complex_numbers,
     creation,
     masks,
@@ -15,6 +16,7 @@ from plait.tracer.surface import (
 
 __all__ = [
     "borrowed",
+    "choices",
     "complex_numbers",
     "creation",
     "masks",

@@ -15,7 +15,8 @@ from plait.tracer.state import current
 _NAMES = """
     atleast_1d atleast_2d atleast_3d expand_dims moveaxis rollaxis flip fliplr flipud rot90 resize
     stack hstack vstack dstack column_stack unstack append split array_split hsplit vsplit dsplit
-    tril triu meshgrid ix_ outer kron cross diff gradient trapezoid polyval sinc angle select
+    tril triu meshgrid ix_ tril_indices_from triu_indices_from diag_indices_from
+    outer kron cross diff gradient trapezoid polyval sinc angle select
     isclose isposinf isneginf nan_to_num nansum nanprod cov corrcoef
     linalg.norm linalg.vector_norm linalg.matrix_norm linalg.matrix_power linalg.multi_dot
     linalg.matmul linalg.outer linalg.cross linalg.tensordot linalg.vecdot linalg.diagonal

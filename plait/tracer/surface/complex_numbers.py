@@ -228,7 +228,7 @@ def _product(function: Any, a: Any, b: Any, out: Any = None) -> Any:
 
 for _function in (np.matmul, np.dot, np.inner):
     handles(_function)(functools.partial(_product, _function))
-handles(np.tensordot)(lambda a, b, axes=2: _multilinear(lambda x, y: np.tensordot(x, y, axes), (a, b)))
+handles(np.tensordot)(lambda a, b, axes=2: _multilinear(lambda x, y: np.tensordot(x, y, axes), (a, b))[...])
 handles(np.vdot)(lambda a, b: _multilinear(np.vdot, (np.conj(a), b)))
 
 

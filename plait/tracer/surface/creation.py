@@ -11,11 +11,11 @@ import numpy as np
 from plait.ir.spec import BOOL, DTYPES, FLOAT64, INT64, Layout
 from plait.tracer import core, layouts
 from plait.tracer.core import as_tracer, cast
-from plait.tracer.dispatch import CREATORS, F, Symbolic, concrete, holds_symbolic, implements, not_yet
+from plait.tracer.dispatch import CREATORS, F, concrete, holds_symbolic, implements, not_yet
 from plait.tracer.scalars import PythonScalar, operand, result_type, type_of
 from plait.tracer.surface.shapes import is_in_order, shape_of
 from plait.tracer.surface.ufuncs import mask_of
-from plait.tracer.tracer import Tracer
+from plait.tracer.tracer import ArrayLike, Tracer
 
 
 def creates(*functions: Any) -> Callable[[F], F]:
@@ -191,7 +191,7 @@ def _model(value: Any) -> Any:
     return (
         value.kind()
         if isinstance(value, PythonScalar)
-        else np.empty(0, value.dtype if isinstance(value, Symbolic) else as_tracer(value).dtype)
+        else np.empty(0, value.dtype if isinstance(value, ArrayLike) else as_tracer(value).dtype)
     )
 
 
@@ -205,3 +205,4 @@ implements(np.isscalar)(np.isscalar)
 implements(np.iterable)(np.iterable)
 implements(np.real, np.ndarray.real)(lambda val: val)
 implements(np.imag, np.ndarray.imag)(lambda val: core.deliver(np.broadcast_to(np.zeros_like(val), np.shape(val)), None))
+implements(np.diagflat)(lambda v, k=0: diag(np.ravel(as_tracer(v)), k))

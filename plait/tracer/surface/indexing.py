@@ -13,7 +13,7 @@ from plait.tracer import core, layouts
 from plait.tracer.core import as_tracer
 from plait.tracer.dispatch import Symbolic, concrete, data_dependent_shape, implements, not_yet
 from plait.tracer.memory import Window, index_dtype, strided
-from plait.tracer.scalars import PythonScalar
+from plait.tracer.scalars import HostScalar
 from plait.tracer.tracer import Tracer
 
 _INVALID = "only integers, slices (`:`), ellipsis (`...`), None and integer or boolean arrays are valid indices"
@@ -26,7 +26,7 @@ def _entry(item: Any) -> Any:
     """One part of a key as None, an ellipsis, a slice, an int, or a tracer of integers or booleans."""
     if item is None or item is ... or type(item) in (int, slice):
         return item
-    if isinstance(item, PythonScalar):
+    if type(item) is HostScalar:
         item = item.value()
     if not isinstance(item, Symbolic | bool | np.bool_ | np.ndarray) and hasattr(item, "__index__"):
         return as_tracer(item) if hasattr(item, "__plait_type__") else operator.index(item)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from plait.tracer.dispatch import (
     dispatch,
     implements,
 )
+from plait.tracer.scalars import DeviceScalar
 from plait.tracer.state import current
 from plait.tracer.surface.indexing import Key, read, write
 from plait.tracer.surface.reductions import axes_in
@@ -32,6 +33,7 @@ _ELEMENTWISE = {operator.pow, np.where, np.clip, np.round, np.around, np.copy, n
 _ELEMENTWISE |= {np.zeros_like, np.ones_like, np.full_like, np.nan_to_num}
 _EXTREMES = {np.max: "max", np.amax: "max", np.min: "min", np.amin: "min"}
 _REDUCTIONS = {np.sum, np.prod, np.mean, np.var, np.std, np.any, np.all, *_EXTREMES}
+_WRITERS = {operator.setitem, np.copyto, np.putmask, np.fill_diagonal, np.ndarray.fill, np.ndarray.sort}
 
 
 class Selection(ArrayLike):
@@ -60,6 +62,9 @@ class Selection(ArrayLike):
     def ndim(self) -> int:
         return self.data.ndim
 
+    def __len__(self) -> int:
+        return len(self.as_array())
+
     def as_array(self, dtype: DType | None = None) -> Tracer:
         if not self.mask.knowable():
             raise data_dependent_shape("a selection by a mask")
@@ -71,9 +76,15 @@ class Selection(ArrayLike):
     def value(self) -> Any:
         return self.as_array().value()
 
-    def __getattr__(self, name: str) -> Any:
-        is_measure = name in ("shape", "size", "nbytes", "strides", "flags", "itemsize")
-        return getattr(self.as_array(), name) if is_measure else super().__getattr__(name)
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        extents = list(self.data.shape)
+        extents[self.axis] = DeviceScalar(self.mask.sum(), int)
+        return tuple(extents)
+
+    @property
+    def size(self) -> Any:
+        return math.prod(self.shape)
 
     def __repr__(self) -> str:
         return f"<traced selection of {self.dtype}>"
@@ -170,13 +181,14 @@ def setitem(a: Any, key: Any, value: Any) -> None:
     return core.assign(view, core.select(mask[(..., *[None] * (view.ndim - axis - mask.ndim))], new, view))
 
 
-def _elementwise(function: Any, first: Selection, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> Any:
+def _elementwise(function: Any, first: Selection, args: Any, keywords: Mapping[str, Any], targets: Any) -> Any:
     with current().only(first.active):
         result = dispatch(function, _data(args), {name: _data(value) for name, value in keywords.items()})
     if getattr(result, "dtype", BOOL).kind == "c":
         raise NeedsComplex
-    if targets := keywords.get("out"):
-        targets[0].coordinate = None
+    for target in [*targets, *args[getattr(function, "nin", len(args)) :]]:
+        target.coordinate = None
+    if len(targets) == 1:
         return targets[0]
     if type(result) is tuple:
         return tuple(Selection(part, first.mask, first.axis) for part in result)
@@ -198,32 +210,49 @@ def _reduction(function: Any, x: Selection, axis: Any = None, **keywords: Any) -
 
 
 def _keeps_rows(x: Selection, key: Any) -> bool:
-    """Whether a key is `[:, ...]` with integers, slices and None."""
-    basic = type(key) is tuple and all(item is None or type(item) in (int, slice) for item in key)
-    return basic and x.axis == -x.ndim and key[:1] == (slice(None),)
+    """Whether a key is `[:, ...]`, and leaves that axis in front."""
+    if type(key) is not tuple or x.axis != -x.ndim or type(key[0]) is not slice or key[0] != slice(None):
+        return False
+    parts = Key(x.data, key)
+    return not parts.picks or (parts.place > 0 and all(index.dtype != BOOL for index in parts.picks.values()))
+
+
+def _dot(a: Any, b: Any) -> Any:
+    return np.sum(product := a * b, dtype=product.dtype)
+
+
+# What these functions mean if their arguments are one-dimensional selections.
+_OF_VECTORS: dict[Any, Callable[..., Any]] = {
+    **dict.fromkeys((np.dot, np.vdot, np.inner, np.matmul), _dot),
+    np.ravel: lambda a, order="C": a,
+    np.count_nonzero: lambda a: np.sum(a != 0),
+    np.linalg.norm: lambda x: np.sqrt(_dot(x * 1.0, x)),
+}
 
 
 def _intercept(function: Any, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> Any:
-    first = next(arg for arg in args if type(arg) is Selection)
-    targets = keywords.get("out", ())
+    first, out = next(arg for arg in args if type(arg) is Selection), keywords.get("out", ())
+    targets = out if type(out) is tuple else (out,)
     if function in _ELEMENTWISE or (isinstance(function, np.ufunc) and not function.signature):
-        fits = type(targets) is tuple and all(type(target) is Selection for target in targets)
         others = [value for name, value in keywords.items() if name != "out"]
-        if fits and all(map(first.goes_with, [*args, *targets, *others])) and (function is not np.where or args[1:]):
-            return _elementwise(function, first, args, keywords)
+        fits = all(type(target) is Selection for target in targets) and (function is not np.where or args[1:])
+        if fits and all(map(first.goes_with, [*args, *targets, *others])):
+            return _elementwise(function, first, args, keywords, targets)
     elif function in _REDUCTIONS and len(args) <= 2 and not {"out", "where", "mean"} & set(keywords):
         return _reduction(function, *args, **keywords)
+    elif function in (np.asarray, np.asanyarray) and len(args) + len(keywords) == 1:
+        return first
+    elif function in _OF_VECTORS and not keywords and all(type(arg) is Selection and arg.ndim == 1 for arg in args):
+        return _OF_VECTORS[function](*args)
     elif function is operator.getitem and args[0] is first and _keeps_rows(first, args[1]):
         data = first.data[args[1]]
         return Selection(data, first.mask, -data.ndim)
     elif function in (operator.getitem, operator.setitem) and type(args[0]) is not Selection:
         return IMPLEMENTATIONS[function](*args)
-    if any(type(target) is Selection for target in [*(targets if type(targets) is tuple else [targets])]) or (
-        args[0] is first and function in _WRITERS
-    ):
+    # A mask that can be known picks a fixed shape after all. What it picks is a copy, to which a write would be lost.
+    if any(type(target) is Selection for target in targets) or (args[0] is first and function in _WRITERS):
         raise data_dependent_shape("a selection by a mask")
     return dispatch(function, tuple(arg.as_array() if type(arg) is Selection else arg for arg in args), keywords)
 
 
-_WRITERS = {operator.setitem, np.copyto, np.putmask, np.fill_diagonal, np.ndarray.fill, np.ndarray.sort}
 INTERCEPTORS[Selection] = _intercept

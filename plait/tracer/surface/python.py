@@ -11,9 +11,9 @@ import numpy as np
 from plait.ir.signature import HOST_FUNCTIONS
 from plait.tracer import core
 from plait.tracer.dispatch import Symbolic, implements
-from plait.tracer.scalars import DeviceFloat, HostScalar, check_domain, is_host, on_host, operand, result_type
+from plait.tracer.scalars import DeviceScalar, HostScalar, check_domain, is_host, on_host, operand, result_type
 from plait.tracer.surface import special
-from plait.tracer.tracer import Tracer
+from plait.tracer.tracer import ArrayLike, Tracer
 
 _SAME_NAME = "sqrt exp exp2 expm1 log log2 log10 log1p cbrt fabs hypot copysign fmod radians degrees"
 _ON_DEVICE: dict[str, Callable[..., Any]] = {
@@ -28,7 +28,7 @@ _ON_DEVICE: dict[str, Callable[..., Any]] = {
 
 def _varies(value: Any) -> bool:
     """Whether a value comes from arrays whose contents can differ from call to call."""
-    array = value.array if type(value) is DeviceFloat else value
+    array = value.array if type(value) is DeviceScalar else value
     return type(array) is Tracer and not array.fixed()
 
 
@@ -43,21 +43,36 @@ def _math(name: str, *args: Any) -> Any:
     function = _ON_DEVICE.get(name)
     if function is None or not any(map(_varies, args)) or len(args) != getattr(function, "nin", 1):
         return getattr(math, name)(*[arg.value() if isinstance(arg, Symbolic) else arg for arg in args])
-    arrays = [DeviceFloat(arg).array for arg in args]
+    arrays = [DeviceScalar(arg).array for arg in args]
     if (result := function(*arrays)).dtype.kind == "b":
         return result
     check_domain(result, *arrays)
-    return DeviceFloat(result)
+    return DeviceScalar(result)
 
 
 def _float(*args: Any) -> Any:
     if _is_free(args):
         return on_host("float", *args)
-    return DeviceFloat(*args) if any(map(_varies, args)) else float(*args)
+    return DeviceScalar(*args) if any(map(_varies, args)) else float(*args)
 
 
 def _int(*args: Any, **keywords: Any) -> Any:
-    return on_host("int", *args) if _is_free(args) and not keywords else int(*args, **keywords)
+    if len(args) == 1 and _is_free(args) and not keywords:
+        return on_host("int", *args)
+    return DeviceScalar(args[0], int) if len(args) == 1 and _varies(args[0]) else int(*args, **keywords)
+
+
+def _whole(function: Callable[..., Any], rounding: np.ufunc, x: Any, *digits: Any) -> Any:
+    """`round`, `math.floor` and their like, which give an int."""
+    if digits or not _varies(x):
+        name = function.__name__ if function is round else f"math.{function.__name__}"
+        return on_host(name, x) if _is_free((x,)) and not digits else function(x, *digits)
+    array = core.as_tracer(x)
+    return DeviceScalar(rounding(array) if array.dtype.kind == "f" else array, int)
+
+
+def _length(value: Any) -> Any:
+    return value.shape[0] if isinstance(value, ArrayLike) and value.ndim else len(value)
 
 
 def _extreme(builtin: Callable[..., Any], better: Callable[[Any, Any], Any], *args: Any, **keywords: Any) -> Any:
@@ -70,7 +85,9 @@ def _extreme(builtin: Callable[..., Any], better: Callable[[Any, Any], Any], *ar
     dtype = result_type(*map(operand, items))
     arrays = [core.as_tracer(item, dtype) for item in items]
     best = functools.reduce(lambda best, item: core.select(better(item, best), item, best), arrays)
-    return best if any(type(item) is Tracer for item in items) else DeviceFloat(best)
+    return (
+        best if any(type(item) is Tracer for item in items) else DeviceScalar(best, float if dtype.kind == "f" else int)
+    )
 
 
 def _truth(builtin: Callable[[Any], bool], reduction: Callable[[Any], Any], items: Any) -> Any:
@@ -83,15 +100,19 @@ def _type(*args: Any, **keywords: Any) -> type:
 
 @implements(np.ndarray.item)
 def item(a: Tracer, *index: Any) -> Any:
-    if not _varies(a) or a.dtype.kind != "f":
+    if not _varies(a):
         return np.asarray(a.value()).item(*index)
-    return DeviceFloat((a[index] if len(index) > 1 else a.ravel()[index]).reshape(()))
+    element = (a[index] if len(index) > 1 else a.ravel()[index]).reshape(())[()]
+    return element if a.dtype.kind == "b" else DeviceScalar(element, float if a.dtype.kind == "f" else int)
 
 
 _OF_HOST = [name.removeprefix("math.") for name in HOST_FUNCTIONS if name.startswith("math.")]
 
 REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     **{getattr(math, name): functools.partial(_math, name) for name in [*_ON_DEVICE, *_OF_HOST]},
+    **{f: functools.partial(_whole, f, getattr(np, f.__name__)) for f in (math.floor, math.ceil, math.trunc)},
+    round: lambda number, ndigits=None: _whole(round, np.rint, number, *[] if ndigits is None else [ndigits]),
+    len: _length,
     float: _float,
     int: _int,
     type: _type,

@@ -181,6 +181,7 @@ implements(np.std)(functools.partial(_spread, np.sqrt))
 
 @implements(np.ptp)
 def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: bool = False) -> Tracer:
+    a = as_tracer(a)
     return np.subtract(np.max(a, axis, keepdims=keepdims), np.min(a, axis, keepdims=keepdims), out=out)
 
 
@@ -191,4 +192,4 @@ def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Tracer
 
 @implements(np.trace)
 def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: Any = None) -> Tracer:
-    return reduce(np.add, np.diagonal(a, offset, axis1, axis2), -1, dtype, out)
+    return reduce(np.add, np.diagonal(as_tracer(a), offset, axis1, axis2), -1, dtype, out)

@@ -134,6 +134,20 @@ def sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Tracer:
     return x.at(Layout(shape, (*strides, *[strides[k] for k in axes]), offset), writeable=False)
 
 
+@implements(np.lib.stride_tricks.as_strided)
+def as_strided(x: Any, shape: Any = None, strides: Any = None, subok: bool = False, writeable: bool = True) -> Tracer:
+    x = as_tracer(x)
+    steps = x.strides if strides is None else shape_of(strides)
+    layout = Layout(
+        x.shape if shape is None else shape_of(shape), tuple(s // x.itemsize for s in steps), x.layout.offset
+    )
+    lowest = layouts.flipped(layout, [axis for axis, step in enumerate(steps) if step < 0]).offset
+    inside = lowest >= x.layout.offset and lowest + layouts.span(layout) <= x.layout.offset + x.size
+    if not (inside and x.flags.c_contiguous and x.memory.original is None) or any(s % x.itemsize for s in steps):
+        raise not_yet("as_strided, other than to whole elements of a C-contiguous array,")
+    return x.at(layout, writeable)
+
+
 implements(np.copy)(lambda a, order="K", subok=False: core.copy(as_tracer(a), order))
 implements(np.ndarray.copy)(lambda a, order="C": a if a.scalar else core.copy(a, order))
 
@@ -183,6 +197,23 @@ def concatenate(
         shapes = ", ".join(str(part.shape) for part in parts)
         raise ValueError(f"all the input array dimensions except for the concatenation axis must match: {shapes}")
     return core.deliver(core.concatenate([core.cast(part, dtype) for part in parts], axis), out)
+
+
+@implements(np.block)
+def block(arrays: Any) -> Tracer:
+    def joined(item: Any) -> tuple[Tracer, int]:
+        """The array that nested lists make, and how deep they are."""
+        if type(item) is not list:
+            return as_tracer(item), 0
+        parts, depths = zip(*map(joined, item), strict=True)
+        if len(set(depths)) > 1:
+            raise ValueError("List depths are mismatched.")
+        rank = max(depths[0] + 1, *[part.ndim for part in parts])
+        return concatenate([part.at(layouts.with_rank(part.layout, rank)) for part in parts], -1 - depths[0]), depths[
+            0
+        ] + 1
+
+    return core.copy(joined(arrays)[0])
 
 
 @implements(np.roll)

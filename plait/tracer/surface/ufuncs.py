@@ -160,3 +160,6 @@ def round_(a: Any, decimals: Any = 0, out: Any = None) -> Tracer:
     scale, wide = 10.0 ** abs(decimals), x if x.dtype.kind == "f" else core.cast(x, FLOAT64)
     rounded = np.rint(wide * scale) / scale if decimals > 0 else np.rint(wide / scale) * scale
     return core.deliver(core.cast(rounded, x.dtype), out)
+
+
+implements(np.fix)(lambda x, out=None: np.trunc(x, out=out))
