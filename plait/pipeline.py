@@ -7,7 +7,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 from plait.codegen.generate import generate
@@ -19,13 +19,17 @@ from plait.ir.program import Program
 from plait.ir.schedule import Group
 from plait.ir.spec import FLOAT64
 from plait.ir.target import Target
-from plait.passes import attention, rounding, simplify, substitute
+from plait.passes import attention, movement, rounding, simplify, substitute
 from plait.passes.grouping import Grouping
+from plait.passes.launches import share_launches
 from plait.passes.profiles import Profile, profile_of
 from plait.passes.rewrite import Rule, rewrite
 
 Measure = Callable[[Program], Sequence[float]]
 Fired = list[tuple[Rule, Source | None]]
+
+SUBSTITUTIONS = (attention.RULES, substitute.RULES, substitute.SHARING_RULES)
+PASSES = (simplify.RULES + movement.RULES, *SUBSTITUTIONS, rounding.RULES)
 
 
 @dataclass(frozen=True)
@@ -78,12 +82,11 @@ def warm_up() -> None:
 
 def optimise(graph: Graph, profile: Profile) -> tuple[Graph, Fired]:
     """The graph after every rewrite, and the substitutions that fired."""
-    graph, _ = rewrite(graph, simplify.RULES, profile)
-    graph, streamed = rewrite(graph, attention.RULES, profile)
-    graph, substituted = rewrite(graph, substitute.RULES, profile)
-    graph, shared = rewrite(graph, substitute.SHARING_RULES, profile)
-    graph, _ = rewrite(graph, rounding.RULES, profile)
-    return graph, streamed + substituted + shared
+    substitutions = []
+    for rules in PASSES:
+        graph, fired = rewrite(graph, rules, profile)
+        substitutions += fired if rules in SUBSTITUTIONS else []
+    return graph, substitutions
 
 
 def _require_dtypes(graph: Graph, target: Target) -> None:
@@ -98,8 +101,15 @@ def compile_graph(graph: Graph, target: Target, options: Options, measure: Measu
     graph, substitutions = optimise(graph, profile)
     _require_dtypes(graph, target)
     grouping = Grouping.of(graph, profile, options.limits or profile.limits, options.fast_math)
-    groups = [group for draft in grouping.partition.drafts for group in grouping.groups(draft, profile)]
-    program, generated = generate(graph, grouping.partition.results, groups, target)
+    make = partial(generate, graph, grouping.partition.results, target=target, bake=options.tune > 0)
+    if options.tune and measure:
+        from plait.tuning import tune  # Its progress bar takes long to import.
+
+        groups = tune(grouping, profile, options.tune, lambda groups: measure(make(groups)[0]))
+    else:
+        groups = [group for draft in grouping.partition.drafts for group in grouping.groups(draft, profile)]
+    groups = share_launches(groups, profile, grouping.limits)
+    program, generated = make(groups)
     kernels = tuple(
         GeneratedKernel(made.kernel.name, g.stage, made.kernel.source, g.components, g.outputs, made.loopy)
         for g, made in zip(groups, generated, strict=True)

@@ -162,7 +162,7 @@ class Mma(Engine):
         m, count = self.m, len(cells) // len(self.rows)
         order = [(h, 2 * step + j) for j in range(2) for h in range(2)]
         return [
-            m.pack([_reinterpret(m, m.stored(cells[(i + h) * count + j]), INT32) for h, j in order])
+            m.pack([_reinterpret(m, m.stored(m.widen(cells[(i + h) * count + j], 2)), INT32) for h, j in order])
             for i in range(0, len(self.rows), 2)
         ]
 

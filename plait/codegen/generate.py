@@ -25,6 +25,8 @@ from plait.ir.target import Target
 
 _LONGEST_SHORT_INDEX = 2**30
 _NAMING_WORDS = 3
+_WORTH_BAKING = 64 << 20
+"""Bytes. A kernel that moves so many gets code for its own sizes."""
 
 
 def _is_scalar(node: Node) -> bool:
@@ -50,7 +52,7 @@ def _emitter(nest: Nest, target: Target) -> type[NestEvaluator]:
     return NestEvaluator
 
 
-def compile_group(group: Group, target: Target) -> Compiled:
+def compile_group(group: Group, target: Target, bake: bool) -> Compiled:
     loops = (volume(split.vars) for n in group.nests for nest in n.schedule.inner.values() for split in nest)
     largest = max(*(node.size for node in group.arguments), *loops, *(volume(n.formula.rows) for n in group.nests))
     index_dtype = INT64 if target.is_cpu or largest >= _LONGEST_SHORT_INDEX else INT32
@@ -66,13 +68,16 @@ def compile_group(group: Group, target: Target) -> Compiled:
         with m.when(m.apply("bitwise_and", m.nonnegative(at), m.nonnegative(at * -1 + (count - 1)))):
             _emitter(nest, target)(m, tensors, nest).run(m.narrow(at, count))
         at -= count
-    return instantiate(_title(group), *m.finish(), target)
+    return instantiate(_title(group), *m.finish(), target, bake or group.traffic >= _WORTH_BAKING)
 
 
 def generate(
-    graph: Graph, results: Sequence[Node], groups: Sequence[Group], target: Target
+    graph: Graph, results: Sequence[Node], groups: Sequence[Group], target: Target, bake: bool = False
 ) -> tuple[Program, list[Compiled]]:
-    """The program, in which `results` hold the graph's outputs, and the kernel of each group."""
+    """The program, in which `results` hold the graph's outputs, and the kernel of each group.
+
+    With `bake`, no kernel takes its sizes as arguments.
+    """
     buffers = [Buffer(op.name, op.spec, op.kind) for node in graph.inputs if isinstance(op := node.op, Input)]
     places = {node: position for position, node in enumerate(graph.inputs)}
     for position, (node, output) in enumerate(zip(results, graph.outputs, strict=True)):
@@ -89,7 +94,7 @@ def generate(
                 role = "prepared" if group.stage == "prepare" and node in read_later else "auxiliary"
                 name = f"%{graph.ids[node]}" if node in graph.ids else "partials"
                 buffers.append(Buffer(name, node.spec, role))
-        kernels.append(compiled := compile_group(group, target))
+        kernels.append(compiled := compile_group(group, target, bake))
         launches[group.stage].append(
             Launch(
                 compiled.kernel,

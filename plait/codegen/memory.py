@@ -100,7 +100,7 @@ def _vector(m: Machine, tensor: Tensor, first: Index, lanes: int) -> Value:
     if not aligned and lanes > 1 and (first.low < 0 or first.high + lanes > tensor.size):
         inside = m.apply("bitwise_and", m.nonnegative(first), m.nonnegative(first * -1 + (tensor.size - lanes)))
         edge = _edge_load(stored, lanes, tensor.space)
-        code = Code(f"({{1}} ? {code.template} : {edge.template})", edge.helpers)
+        code = Code(f"({{1}} ? {code.template} : {edge.template})", code.helpers + edge.helpers)
         operands += (inside, lvalue(m, tensor, ZERO), m.index(first), m.constant(tensor.size - 1, m.index_dtype))
     value = m.value(code, operands, stored, lanes, reads="constant" if tensor.space == "global" else "changing")
     return m.loaded(value, dtype)

@@ -115,6 +115,10 @@ class _Kernel(lp.LoopKernel):
     def __eq__(self, other: object) -> bool:
         return self is other
 
+    def parents_per_domain(self) -> list[None]:
+        """Each loop's domain is a box of its own. Loopy would guess at a tree from where their bounds are computed."""
+        return [None] * len(self.domains)
+
     @property
     def group_size(self) -> int:
         return int(self.get_constant_iname_length("thread"))

@@ -23,6 +23,7 @@ from plait.ir.target import Target
 
 _BAKED_VERSIONS = 3
 _MOST_SKELETONS = 512
+_MOST_VERSIONS = 64
 _PLACEHOLDER = "kernel_name"
 
 Numbers = tuple[np.generic, ...]
@@ -86,17 +87,20 @@ def _render(title: str, skeleton: Skeleton, slots: Sequence[Any], target: Target
     return Kernel(name, body.replace(_PLACEHOLDER, name), preamble)
 
 
-def instantiate(title: str, skeleton: Skeleton, numbers: Numbers, target: Target) -> Compiled:
+def instantiate(title: str, skeleton: Skeleton, numbers: Numbers, target: Target, bake: bool) -> Compiled:
     with _lock:
         family = _families.setdefault((skeleton, target), _Family())
         _families.move_to_end((skeleton, target))
         if len(_families) > _MOST_SKELETONS:
             _families.popitem(last=False)
-        version = next((version for version in family.versions if version.sizes(numbers) is not None), None)
+        version = next(
+            (v for v in family.versions if (v.sizes(numbers) == () if bake else v.sizes(numbers) is not None)), None
+        )
         if version is None:
-            family.seen.append(numbers)
+            family.seen += [] if bake else [numbers]
             room = target.max_arguments - sum(d.space in ("in", "out", "value") for d in skeleton.declarations)
-            slots = numbers if len(family.seen) <= _BAKED_VERSIONS else _generalise(family.seen, room)
+            slots = numbers if bake or len(family.seen) <= _BAKED_VERSIONS else _generalise(family.seen, room)
             family.versions.append(version := _Version(slots, _render(title, skeleton, slots, target)))
+            del family.versions[:-_MOST_VERSIONS], family.seen[:-_MOST_VERSIONS]
     slots, kernel = version
     return Compiled(kernel, version.sizes(numbers) or (), lambda: _rendering(kernel.name, skeleton, slots).kernel)

@@ -106,7 +106,7 @@ class Admission:
         spare = frozenset().union(*(_spare(draft, site) for site in sites))
         if draft.product or (is_wide_product(reduction) and (draft.folds or spare or used != set(draft.rows))):
             return "a wide product sets its own schedule"
-        if used <= set(draft.rows):
+        if all(_is_in_rows(draft, site) for site in sites):
             rows = tuple(var for var in draft.rows if var in used or var not in spare)
             outside = [len(site.context) == 1 or used <= site.context[0] for site in sites]
             if rows != draft.rows and (draft.folds or draft.tiles or not all(outside)):
@@ -115,12 +115,21 @@ class Admission:
             if whole_rows and not self.fills_device(rows, max(draft.work, node.size * length_of(reduction)), reduction):
                 return f"its {name} has too few rows to fill the device"
             return Plan(rows, whole_rows)
+        if used.isdisjoint(draft.rows) and all(self._crosses(reduction, draft, site) for site in sites):
+            return Plan(draft.rows)  # One work-group spans all the columns, and so can reduce each row as it passes.
         if repeats > 0:
             return f"its {name} would be computed more than once"
         streams = self.cones[reduction].nbytes * TINY > reduction.spec.nbytes * length_of(reduction)
         if streams and length_of(reduction) > SHORT:
             return f"its {name} reads long rows, and needs a loop of its own"
         return Plan(draft.rows)
+
+    def _crosses(self, reduction: Node, draft: Draft, site: Site) -> bool:
+        """Whether the group sums the columns of a large array, and `reduction` runs along its rows."""
+        length, profile = length_of(reduction), self.profile
+        fits = [var.extent for var in draft.rows] == [length] and 4 * length <= profile.span_bytes and not draft.tiles
+        large = profile.moving_with(1, 4 * reduction.size * length) > 2 * profile.launch
+        return fits and large and site.context == (frozenset(draft.rows), free_in(site.point))
 
     def fills_device(self, rows: Collection[Var], work: int, reduction: Node | None = None) -> bool:
         """Whether one work-group for each row beats a second kernel that reads the data again."""
@@ -169,11 +178,19 @@ class Admission:
         return again <= once + (0 if stored_for_free else profile.launch)
 
 
+def _is_in_rows(draft: Draft, site: Site) -> bool:
+    """Whether the site's variables are the group's rows, and not those of a long inner loop with the same names."""
+    used = free_in(site.point)
+    return used <= set(draft.rows) and all(
+        var.extent <= SHORT // 2 for level in site.context[1:] for var in level & used
+    )
+
+
 def _spare(draft: Draft, site: Site) -> frozenset[Var]:
     """The variables of the loops that repeat the site's work."""
     used = free_in(site.point)
     depth = max((level for level, variables in enumerate(site.context) if variables & used), default=0)
-    around = frozenset(draft.rows) if used <= set(draft.rows) else frozenset().union(*site.context[: depth + 1])
+    around = frozenset(draft.rows) if _is_in_rows(draft, site) else frozenset().union(*site.context[: depth + 1])
     spare, copies = set(around - used), 1
     # Short row variables get unrolled, and then their copies share the work.
     for var in sorted(spare.intersection(draft.rows), key=lambda var: var.extent):

@@ -19,7 +19,7 @@ from plait.ir.primitives import Input, Iota, Literal, Result, SoftmaxProduct, Vi
 from plait.passes import halos
 from plait.passes.admission import Admission, Plan
 from plait.passes.costs import TINY, cones, folded, is_wide_product, length_of
-from plait.passes.drafts import Draft, Site
+from plait.passes.drafts import Context, Draft, Site
 from plait.passes.profiles import Profile
 from plait.passes.sites import free_in, fresh_point, lookups, reads, variables_of
 
@@ -182,14 +182,15 @@ class _Fuser:
                 self._need(*operands.pop(0), draft, draft.unscored)
             elif long:
                 draft.unscored = ()
-            for operand, at in operands:
+            # A gather's indices are needed here, though its source carries them further down.
+            indices = [index for _, at in operands for index in lookups(at) if index not in lookups(point)]
+            for operand, at in (*indices, *operands):
                 self._need(operand, at, draft, context)
 
-    def _need(self, node: Node, point: Point, draft: Draft, context: tuple[frozenset, ...]) -> None:
-        for operand, at in (*lookups(point), (node, point)):
-            if not isinstance(operand.op, Literal | Iota):
-                self.needs[operand][draft][Site(at, context)] = None
-                draft.operands.add(operand)
+    def _need(self, node: Node, point: Point, draft: Draft, context: Context) -> None:
+        if not isinstance(node.op, Literal | Iota):
+            self.needs[node][draft][Site(point, context)] = None
+            draft.operands.add(node)
 
     def _merge_readers(self, node: Node) -> Needs:
         """Join the groups that need `node`, where they can run as one, so that they share it."""

@@ -12,7 +12,7 @@ from plait.ir.schedule import Group, Nest
 from plait.passes import products, stencils
 from plait.passes.drafts import Draft
 from plait.passes.fuse import Partition, fuse
-from plait.passes.keeping import keep_rows
+from plait.passes.keeping import keep_rows, pack_points
 from plait.passes.lower import lower
 from plait.passes.profiles import Profile
 from plait.passes.rounding import summands
@@ -44,7 +44,7 @@ class Grouping:
             plan, chunks = product
             nests = in_chunks(formula, plan, chunks, profile) if chunks > 1 else [Nest(formula, plan)]
         else:
-            formula = keep_rows(formula, profile) if profile.target.is_cpu else formula
+            formula = pack_points(keep_rows(formula, profile), profile) if profile.target.is_cpu else formula
             nests = divide(formula, profile, self.limits.max_outputs)
         components = tuple(reversed(draft.components))
         reasons = self.partition.reasons

@@ -41,7 +41,10 @@ def stage(node: Node, draft: Draft, points: Collection[Point], profile: Profile)
         else:
             return None
     spread = {row for row in draft.rows if row.extent > SHORT // 2}
-    if not any(width for width, _ in lags.values()) or not spread <= lags.keys():
+    if (
+        max((width for width, _ in lags.values()), default=0) not in range(1, 8 * profile.halo)
+        or not spread <= lags.keys()
+    ):
         return None
     shape = [extent for extent, index in zip(node.shape, general, strict=True) if index is None]
     if math.prod(shape) > SHORT // 2 or volume(set(draft.rows) - lags.keys()) > SHORT // 2:

@@ -1,4 +1,4 @@
-"""On a CPU, keeps a row of costly values in cache from one pass to the next. A GPU holds the row in registers."""
+"""What a CPU keeps in cache, where a GPU has registers enough: costly rows, and the operands of pairwise work."""
 
 from plait.ir.formula import Formula, Term, inside, rebuild, term, volume, walk
 from plait.ir.index import Index
@@ -54,3 +54,21 @@ def _costliest_repeat(formula: Formula, room: int) -> tuple[Term, Term] | None:
                 if (cost := instructions(own)) > most and not any(u.vars for u in own):
                     best, most = (t, first), cost
     return best
+
+
+def pack_points(formula: Formula, profile: Profile) -> Formula:
+    """The formula in which long points, that lanes would gather again for each partner, are gathered once."""
+    loops = {var for fold in formula.of_kind("fold") if volume(fold.vars) > SHORT // 2 for var in fold.vars}
+    room, packed = profile.target.local_bytes // 2, {}
+    for fold in formula.of_kind("fold"):
+        partners = fold.free - set(formula.rows[-1:])
+        if volume(partners & (loops | set(formula.rows))) <= SHORT // 2 or volume(fold.vars) <= SHORT // 2:
+            continue
+        for t in inside(fold):
+            own = t.kind == "load" and not t.args and t.free == {*formula.rows[-1:], *fold.vars} and formula.rows
+            nbytes = volume(fold.vars) * t.dtype.itemsize * 16 * profile.unroll
+            if own and t.index[0].stride(formula.rows[-1]) != 1 and nbytes <= room and t not in packed:
+                room -= nbytes
+                tile = term("tile", t.dtype, t, vars=fold.vars)
+                packed[t] = term("recall", t.dtype, tile, index=tuple(map(Index.of, fold.vars)))
+    return formula.substituted(packed)

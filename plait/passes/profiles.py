@@ -34,6 +34,8 @@ class Profile:
     """Bytes that each work-item of a GPU should be waiting for."""
     row_share: int = 64
     """Bytes of a row for each work-item of the team that reduces it."""
+    span_bytes: int = 4096
+    """The longest row whose columns one work-group can accumulate."""
     halo: int = 32
     """The widest window of a stencil's stage, in float32 elements."""
     stencil_lines: int = 24
@@ -99,6 +101,7 @@ def profile_of(target: Target) -> Profile:
         registers=128,
         group_size=min(256, target.max_work_group),
         occupancy=8,
+        span_bytes=16 * 1024,
         # A static local array may be far larger than the driver reports.
         panel_bytes=(208 if target.tensor_cores == "wgmma" else 96) * 1024,
     )

@@ -123,8 +123,12 @@ class _Scheduler:
 
         within = {var for t in walk(long) for var in t.vars}
         variables = [var for run in spread for var in run]
-        main = heaviest(found, variables, {var for binder in long for var in binder.vars})
-        length = max(volume(binder.vars) for binder in long)
+        passes = [binder for binder in long if binder.kind != "tile"] or long
+        length = max(volume(binder.vars) for binder in passes)
+        main = heaviest(found, variables, within if length <= SHORT // 2 else {v for b in passes for v in b.vars})
+        crossing = [loop for binder in long for loop in nested(binder) if loop.vars == tuple(outer) and is_long(loop)]
+        if top and crossing and all(loop.free.isdisjoint(outer) for loop in crossing) and not written:
+            return self._spanning(spread[-1], long, crossing, found, threads)
         if main and volume(main.address.free) * SHORT // 2 < volume(variables) * length:
             main = None
         if top:
@@ -273,6 +277,22 @@ class _Scheduler:
         self._loops(long, team, spacing * wide, False, copies * lanes)
         return (Split(everything, lanes, 1, wide, spacing),)
 
+    def _spanning(
+        self, columns: Run, long: Sequence[Term], crossing: Sequence[Term], found: list[Access], threads: int
+    ) -> Loops:
+        """One tile spans all the columns, so that each row is reduced once on the way down them."""
+        self.family, lanes = "reduce", self._lanes(columns, found)
+        wide = min(ceil_power(volume(columns) / lanes / 2), threads)
+        across = Split(columns, lanes, ceil_div(volume(columns), lanes * wide), wide)
+        self._loops([loop for binder in long for loop in nested(binder)], wide, 1, True)
+        for binder in long:
+            unroll = min(floor_power(8 / across.unroll), floor_power(volume(binder.vars)))
+            down = Split(binder.vars, 1, unroll, min(threads // wide, floor_power(volume(binder.vars) / unroll)), wide)
+            self.inner[binder] = (replace(down, block=_block(down)),)
+        for loop in () if self.is_cpu else crossing:
+            self.inner[loop] = (across,)
+        return (across,)
+
     def _pairwise(
         self,
         spread: list[Run],
@@ -290,6 +310,12 @@ class _Scheduler:
         own = {t for t in walk(long) if t.kind == "load" and not t.free.isdisjoint(last)}
         held = copies * len(long) + sum(min(volume(t.free.difference(everything)), SHORT) for t in own)
         size = copies * sum(code_size(binder, SHORT) for binder in long)
+        # A loop inside the loop, or a second outer axis, gives a register tile its other side.
+        deep = any(not self._is_short(loop) for binder in long for loop in nested(binder))
+        square = top and bool(slow) and any(slow[-1] not in t.free for t in own)
+        side = Split(slow, unroll=min(4, floor_power(volume(slow)))) if square else Split(slow)
+        if deep or (square and length > SHORT // 2):
+            held, size = 4 * copies, size * side.unroll
         if self.is_cpu:
             lanes = self._lanes(last, found) if vector else 1
             if lanes < self.widest <= length and vector:
@@ -297,12 +323,19 @@ class _Scheduler:
                 return (Split(everything),)
             registers = self.profile.registers * self.profile.target.vector_bytes // (4 * self.widest)
             unroll = min(floor_power(registers / 2 / held), self.profile.unroll, floor_power(volume(last) / lanes))
-            self._loops(long, 1, 1, False, copies * unroll)
-            return (Split(slow),) * bool(slow) + (Split(last, lanes, unroll),)
+            self._loops(long, 1, 1, False, copies * unroll * side.unroll)
+            return (
+                (Split(last, lanes, unroll), side) if square else (side,) * bool(slow) + (Split(last, lanes, unroll),)
+            )
         slots = self.profile.busy * self.profile.group_size // 2 if top else threads
         unroll = min(self.profile.registers / 2 / held, self.profile.unroll, 2 * _MOST_CODE / size)
         unroll = floor_power(min(unroll, volume(last), volume(everything) * min(length / 4, threads) / slots))
         team = min(ceil_power(slots * unroll / volume(everything)), floor_power(length / 4), threads)
+        if square:
+            self._loops(long, 1, 1, False, copies * unroll * side.unroll)
+            wide = min(16, ceil_power(volume(last) / unroll))
+            down = min(threads // wide, ceil_power(volume(slow) / side.unroll))
+            return replace(side, threads=down, spacing=wide), Split(last, 1, unroll, wide, adjacent=True)
         self._loops(long, team, spacing, False, copies * unroll)
         abreast = min(threads // team, ceil_power(volume(last) / unroll))
         own_split = Split(last, 1, unroll, abreast, spacing * team, adjacent=True)
@@ -325,6 +358,11 @@ class _Scheduler:
                 for loop in deeper:
                     self._write_out(loop)
                 loops = self._sweep(family, terms, size, team, spacing, False, copies)
+            elif self.family == "pairwise" and not vector and any(map(is_long, deeper)):
+                threads = min(team, floor_power(volume(family[0].vars)))
+                unroll = min(4, floor_power(volume(family[0].vars) / threads))
+                self._loops(deeper, 1, 1, False, copies * unroll)
+                loops = (Split(family[0].vars, 1, unroll, threads, spacing),)
             elif any(map(is_long, deeper)):
                 loops = self._level(family[0].vars, deeper, terms, team, spacing, vector)
             else:
@@ -359,6 +397,8 @@ class _Scheduler:
         # A row that fits in registers is read once, however many passes go over it.
         if vectors * lanes * copies <= self.profile.registers // (2 if len(family) > 1 else 8) and vectors <= 2 * most:
             return (Split(everything, lanes, vectors, threads, spacing), *tail)
+        if threads == 1 and lanes == 1 and self.family == "pairwise" and size <= _MOST_CODE // 4:
+            return (Split(everything, unroll=min(4, floor_power(vectors))), *tail)
         streams = copies <= lanes * TINY and self.family != "pairwise"
         unroll = self._in_flight(last, found, max(lanes, copies), 2 * self.profile.in_flight) if streams else 2
         unroll = min(max(unroll, self._depth(family, copies) // 2), most, floor_power(vectors))

@@ -1,20 +1,18 @@
 """Exact simplifications: each leaves every bit of every result as it was."""
 
 import math
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from plait.ir import build
 from plait.ir.combiners import COMBINERS
-from plait.ir.index import axes_of
 from plait.ir.node import Node
-from plait.ir.primitives import Cast, Concatenate, Contraction, Elementwise, Literal, Reduce, Result, Update, View
+from plait.ir.primitives import Cast, Contraction, Elementwise, Literal, Reduce, Result, View
 from plait.ir.spec import Spec
 from plait.passes.rewrite import Context, Rule, rule
 
 RULES: list[Rule] = []
-WIDEST_CONCATENATION = 8
 
 
 def uniform_value(node: Node) -> Any:
@@ -29,15 +27,6 @@ def name_of(node: Node) -> str | None:
 
 def _full(spec: Spec, value: Any) -> Node:
     return build.broadcast(build.literal(value, spec.dtype), spec.shape)
-
-
-@rule(View, RULES)
-def compose_views(node: Node, context: Context) -> Node | None:
-    """A view of a view is one view, and a view that changes nothing is none."""
-    op, (operand,) = cast(View, node.op), node.args
-    if isinstance(operand.op, View) or (op.shape == operand.shape and op.index == axes_of(op.shape)):
-        return build.view(operand, op.shape, op.index)
-    return None
 
 
 @rule(Cast, RULES)
@@ -94,25 +83,6 @@ def multiply_by_exact_reciprocal(node: Node, context: Context) -> Node | None:
     if abs(mantissa) != 0.5 or abs(exponent) >= -np.finfo(node.dtype).minexp:
         return None
     return build.apply("multiply", node.args[0], _full(node.args[1].spec, 1 / value), source=node.source)
-
-
-@rule(Concatenate, RULES)
-def tidy_concatenation(node: Node, context: Context) -> Node | None:
-    """Empty pieces go, and many pieces become a tree, since a kernel takes only so many arguments."""
-    pieces = [arg for arg in node.args if arg.shape[cast(Concatenate, node.op).axis]] or [node.args[0]]
-    if len(pieces) == 1:
-        return pieces[0]
-    if len(pieces) > WIDEST_CONCATENATION:
-        runs = (pieces[at : at + WIDEST_CONCATENATION] for at in range(0, len(pieces), WIDEST_CONCATENATION))
-        pieces = [Node(node.op, *run, source=node.source) for run in runs]
-    return None if tuple(pieces) == node.args else Node(node.op, *pieces, source=node.source)
-
-
-@rule(Update, RULES)
-def tidy_update(node: Node, context: Context) -> Node | None:
-    """Writing nothing keeps the base; writing everything replaces it."""
-    base, value = node.args
-    return base if not value.size else value if value.shape == base.shape else None
 
 
 def reduce_nothing(node: Node, context: Context) -> Node | None:

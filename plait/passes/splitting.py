@@ -12,6 +12,7 @@ from plait.ir.primitives import Input
 from plait.ir.schedule import Loops, Nest, Schedule, Split
 from plait.ir.spec import DType, Spec
 from plait.passes.accesses import accesses, work
+from plait.passes.costs import SHORT
 from plait.passes.profiles import Profile
 from plait.passes.schedules import is_long, schedule, share_out, wanted_groups
 
@@ -62,7 +63,9 @@ def in_chunks(formula: Formula, plan: Schedule, chunks: int, profile: Profile) -
     chunk = Var("chunk", chunks)
     long = [binder for binder in formula.outermost if is_long(binder)]
     folds = [binder for binder in long if binder.kind == "fold"]
-    rows = (chunk, *(var for split in plan.rows for var in split.vars))
+    # Many chunks are merged by a team for each row, which wants them side by side.
+    rows = tuple(var for split in plan.rows for var in split.vars)
+    rows = (*rows, chunk) if chunks > 2 * SHORT and not plan.tiling else (chunk, *rows)
     shape = [var.extent for var in rows]
     counts = Counter(dtype for fold in folds for dtype in _state(fold))
     partials = {dtype: Node(Input("partials", Spec((n, *shape), dtype))) for dtype, n in counts.items()}

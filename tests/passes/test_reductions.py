@@ -1,0 +1,109 @@
+"""Reductions over any axes, alone, as siblings and in chains."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.passes.harness import H100, ZEN, accurate, exact, limits, lowered, targets
+from tests.strategies import define, laid_out, seeds, small_values
+
+SHAPES = [(5000,), (4099,), (3, 2500), (2500, 3), (64, 128), (37, 70), (701, 10), (9, 301), (6, 50, 12), (33, 2, 65)]
+EXACT = """
+    x.sum({axes}); x.max({axes}), x.min({axes}), x.sum({axes}); x.argmax({axis}), x.max({axis}); x.argmin()
+    x - x.max({axes}, keepdims=True); (x - x.min({axis}, keepdims=True)).sum({other}); (x * y).sum({axes}), x + y
+    (x > 0).sum({axes}), (x > 3).any({axes}); np.fmax.reduce(x, {axis}); (x * x.sum({axis}, keepdims=True)).sum({other})
+    x.sum({axis}), x.max({other}); x[1:].max({axes}) - y[:-1].min({axes}); np.concatenate([x, y], {axis}).sum({axes})
+"""
+
+
+def softmax(x, axis=-1):
+    e = np.exp(x - x.max(axis, keepdims=True))
+    return e / e.sum(axis, keepdims=True)
+
+
+def logsumexp(x, axis=-1):
+    top = x.max(axis, keepdims=True)
+    return np.log(np.exp(x - top).sum(axis)) + top.squeeze(axis)
+
+
+def moments(x, axis=0):
+    return x.mean(axis), x.var(axis)
+
+
+def standardise(x, axis=-1):
+    return (x - x.mean(axis, keepdims=True)) / np.sqrt(x.var(axis, keepdims=True) + 1e-5)
+
+
+@pytest.mark.portable
+@pytest.mark.gpu_schedules
+@given(st.data(), st.sampled_from(SHAPES), st.sampled_from(["f4", "f4", "f8", "i4", "i1"]), targets(), limits)
+def test_exact_reductions(data, shape, dtype, target, limits):
+    rng, axis = np.random.default_rng(data.draw(seeds)), st.integers(0, len(shape) - 1)
+    x, y = (small_values(rng, shape, dtype) for _ in "xy")
+    if x.dtype.kind == "f" and data.draw(st.booleans()):
+        x.flat[rng.integers(x.size, size=3)] = np.nan, np.inf, -np.inf
+    template = data.draw(st.sampled_from([each for line in EXACT.strip().splitlines() for each in line.split(";")]))
+    body = template.format(
+        axes=tuple(data.draw(st.sets(axis, min_size=1))), axis=data.draw(axis), other=data.draw(axis)
+    )
+    function = define(f"def f(x, y):\n    return {body}\n")["f"]
+    exact(function, data.draw(st.just(x) | laid_out(x)), y, target=target, limits=limits)
+
+
+@given(st.data(), st.sampled_from(SHAPES), st.sampled_from([softmax, logsumexp, moments]), targets())
+def test_statistics_are_accurate_at_large_offsets_and_under_masks(data, shape, function, target):
+    rng, axis = np.random.default_rng(data.draw(seeds)), data.draw(st.integers(0, len(shape) - 1))
+    x = (rng.standard_normal(shape) * 3 + data.draw(st.sampled_from([0, 1e4]))).astype(np.float32)
+    if data.draw(st.booleans()):
+        x[rng.random(shape) < (1e-3 if function is moments else 0.6)] = -np.inf
+        x.flat[rng.integers(x.size, size=2)] = np.nan, np.inf
+    accurate(lambda x: function(x, axis), x, target=target)
+
+
+@pytest.mark.parametrize("target", ["own", "gpu"])
+def test_a_long_sum_is_as_accurate_as_a_pairwise_one(target):
+    accurate(np.sum, np.random.default_rng(0).uniform(1, 2, 3_000_001).astype(np.float32), target=target)
+
+
+def test_variance_is_accurate_where_the_first_element_is_an_outlier():
+    x = np.random.default_rng(0).standard_normal(300_000).astype(np.float32)
+    x[0] = 300
+    accurate(np.var, x)
+
+
+@pytest.mark.parametrize("target", [H100, ZEN], ids=["gpu", "cpu"])
+@pytest.mark.parametrize(
+    ("function", "shape"),
+    [
+        (logsumexp, (2000, 100_000)),
+        (logsumexp, (50_000_000,)),
+        (moments, (1_000_000, 70)),
+        (lambda x: (x.min(), x.max(), x.var()), (5000, 5000)),
+        (softmax, (10_000, 4096)),
+        (standardise, (100_000, 700)),
+        (softmax, (1_000_000, 3)),
+        (lambda x: (x / x.sum(1, keepdims=True)).sum(0), (100_000, 500)),
+    ],
+)
+def test_one_kernel_reads_the_input(function, shape, target):
+    program = lowered(function, shape, target=target)._compiled.program
+    assert sum(launch.nbytes >= 4 * np.prod(shape) for launch in program.run) == 1
+    assert len(program.run) <= 2
+
+
+@pytest.mark.parametrize(
+    ("function", "fires"),
+    [
+        (logsumexp, "online_softmax"),
+        (lambda x: np.exp(x - x.max(0)).sum(1), None),
+        (lambda x: np.exp(x - (x + 1).max(1, keepdims=True)).sum(1), None),
+        (moments, "one_pass_variance"),
+        (lambda x: ((x - x.sum(0) / 7) ** 2).sum(0), None),
+        (lambda x: (x.argmin(1), x.min(1)), "share_extreme"),
+        (lambda x: (x.argmin(1), x.min(0)), None),
+    ],
+)
+def test_a_substitution_fires_only_on_its_meaning(function, fires):
+    explanation = lowered(function, (3000, 100_000)).explain()
+    assert f"substituted {fires}" in explanation if fires else "substituted" not in explanation

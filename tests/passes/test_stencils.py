@@ -1,0 +1,100 @@
+"""Chains of shifts, pads, rolls and windows."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.passes.harness import H100, ZEN, exact, limits, lowered, targets
+from tests.strategies import define, seeds, small_values
+
+
+@st.composite
+def stencils(draw):
+    """Steps over two fields of one shape, on small whole numbers."""
+    rng, rank = draw(st.randoms(use_true_random=True)), draw(st.sampled_from([1, 2, 2, 2, 3]))
+    sides = {1: (33, 257, 1500), 2: (19, 32, 45, 140), 3: (17, 20, 23)}[rank]
+    grid = [rng.choice(sides) for _ in range(rank)]
+    before, after = rng.choice([((), ()), ((), ()), ((2,), ()), ((5,), ()), ((), (3,))] + [((), (8,))] * (rank < 3))
+    axes = range(len(before), len(before) + rank)
+
+    def index(parts):
+        return "[" + ", ".join([":"] * len(before) + list(parts)) + "]"
+
+    def shifted(name, reach):
+        starts = [rng.randint(0, r) for r in reach]
+        return name + index(f"{s}:{s - r or ''}" for s, r in zip(starts, reach, strict=True))
+
+    def mixture(reach):
+        terms = [shifted(rng.choice("uuv"), reach) for _ in range(rng.randint(2, 4))]
+        return rng.choice([" + ".join(terms), " - ".join(terms), f"np.maximum({terms[0]}, 2 * {terms[1]})"])
+
+    lines = []
+    for _ in range(rng.randint(1, 4)):
+        reach, axis = [rng.randint(0, 2) for _ in axes], rng.choice(axes)
+        widths = [(0, 0)] * len(before) + [(r // 2, r - r // 2) for r in reach] + [(0, 0)] * len(after)
+        mode, inner = rng.choice(["constant", "wrap", "edge"]), index(f"{r // 2}:{r // 2 - r or ''}" for r in reach)
+        window = f"np.lib.stride_tricks.sliding_window_view(u, {tuple(r + 1 for r in reach)}, {tuple(axes)})"
+        lines += rng.choice(
+            [
+                [f"u, v = {mixture(reach)}, {mixture(reach)}"],
+                [f"u, v = {mixture(reach)}, {shifted('v', reach)}"],
+                [f"u = np.pad({mixture(reach)}, {widths}, mode={mode!r})"],
+                [f"u, v = u + np.roll(v, 1, {axis}), np.roll(u, (-1, 2), {axis, axes[-1]}) - v"],
+                ["u = u.copy()", f"u{inner} = {mixture(reach)}"],
+                ["v = v.copy()", f"v{index(['0'])} = v{index(['1'])}", f"v{index(['-1'])} = 1"],
+                [f"u, v = {window}.{rng.choice(['sum', 'max'])}({tuple(range(-rank, 0))}), {shifted('v', reach)}"],
+            ]
+        )
+    source = (
+        "def stencil(u, v):\n"
+        + "".join(f"    {line}\n" for line in lines)
+        + f"    return {rng.choice(['u', 'u, v'])}\n"
+    )
+    return source, (*before, *grid, *after)
+
+
+@pytest.mark.portable
+@pytest.mark.gpu_schedules
+@given(stencils(), st.sampled_from(["f4", "f4", "f8", "i4", "i2"]), seeds, targets(), st.none() | limits)
+def test_stencils_give_numpys_results(stencil, dtype, seed, target, limits):
+    (source, shape), rng = stencil, np.random.default_rng(seed)
+    u, v = (small_values(rng, shape, dtype) for _ in "uv")
+    if u.dtype.kind == "f":
+        u.flat[rng.integers(u.size, size=3)] = np.nan, np.inf, -np.inf
+    exact(define(source)["stencil"], u, v, target=target, limits=limits)
+
+
+def jacobi(u, steps=6):
+    for _ in range(steps):
+        u = u.copy()
+        u[1:-1, 1:-1] = 0.25 * (u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:])
+    return u
+
+
+def life(cells):
+    for _ in range(3):
+        count = sum(np.roll(cells, (i, j), (0, 1)) for i in (-1, 0, 1) for j in (-1, 0, 1))
+        cells = ((count == 3) | ((cells == 1) & (count == 4))).astype(cells.dtype)
+    return cells
+
+
+def blurs(image):
+    for _ in range(2):
+        image = np.lib.stride_tricks.sliding_window_view(np.pad(image, 1), (3, 3)).mean((-2, -1))
+    return image
+
+
+@pytest.mark.parametrize("target", [H100, ZEN], ids=["gpu", "cpu"])
+@pytest.mark.parametrize("function", [jacobi, life, blurs])
+def test_several_steps_are_one_kernel(function, target):
+    (kernel,) = lowered(function, (2000, 3000), target=target).kernels
+    assert kernel.name.startswith("stencil")
+
+
+@pytest.mark.parametrize("target", [H100, ZEN], ids=["gpu", "cpu"])
+def test_a_long_chain_is_cut_with_a_reason_into_kernels_that_repeat(target):
+    low = lowered(lambda u: jacobi(u, 100), (2000, 3000), target=target)
+    assert 4 <= len(low.kernels) <= 12
+    assert len({kernel.name for kernel in low.kernels}) <= 3
+    assert "halo" in low.explain() or "lines would not fit" in low.explain()
