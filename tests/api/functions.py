@@ -4,13 +4,15 @@ import numpy as np
 
 import plait
 
+UNFUSED = plait.Options(limits=plait.GroupLimits(1, 1))
+"""Makes sure that a program has intermediates, on any device."""
+
 
 def axpy(x, y):
     return 2 * x + y
 
 
 def centre(x):
-    """Its reductions run along different axes, so it needs working memory."""
     rows = x - x.max(axis=1, keepdims=True)
     return rows - rows.min(axis=0) + x.sum(dtype=x.dtype)
 

@@ -7,12 +7,13 @@ import pytest
 import plait
 from benchmarks.inputs import Size
 from benchmarks.workloads import WORKLOADS
-from tests.api.functions import axpy, centre, compiled, ramp, same
+from tests.api.functions import UNFUSED, axpy, centre, compiled, ramp, same
 
 
 @pytest.mark.portable
 def test_working_memory_is_allocated_on_use_and_can_be_freed_at_any_moment(device):
-    exe, x = compiled(centre, ramp(300, 300), device=device), plait.device_put(ramp(300, 300), device)
+    exe = compiled(centre, ramp(300, 300), device=device, options=UNFUSED)
+    x = plait.device_put(ramp(300, 300), device)
     memory = exe.working_memory()
     assert exe.auxiliary and memory.nbytes == 0
     for _ in range(2):
@@ -44,7 +45,7 @@ def test_a_donated_array_gives_its_memory_to_a_result(device):
     def twice(x):
         return x.max(axis=0) * np.ones_like(x) + x.sum(dtype=x.dtype)
 
-    f = plait.jit(twice, donate_argnames="x", options=plait.Options(limits=plait.GroupLimits(1, 1)))
+    f = plait.jit(twice, donate_argnames="x", options=UNFUSED)
     x = plait.device_put(ramp(64, 64), device)
     block, view = x.storage.block, x[3]
     result = f(x)

@@ -2,6 +2,7 @@
 
 import signal
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -92,7 +93,8 @@ if __name__ == "__main__":
 
 
 def test_the_serving_example_runs(python):
-    assert "agree." in output_of(python("from examples import serving\nserving.main(requests=40)"))
+    example = Path(__file__).parents[2] / "examples" / "serving.py"
+    assert "agree." in output_of(python(f"import runpy\nrunpy.run_path({str(example)!r})['main'](requests=40)"))
 
 
 def test_dask_maps_blocks_on_a_cluster_of_processes():

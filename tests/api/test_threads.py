@@ -12,7 +12,7 @@ from hypothesis.stateful import Bundle, RuleBasedStateMachine, consumes, initial
 
 import plait
 from plait.runtime.devices import find_device
-from tests.api.functions import axpy, centre, compiled, ramp, same
+from tests.api.functions import UNFUSED, axpy, centre, compiled, ramp, same
 from tests.runtime.programs import discrete_device
 
 SHAPE = (12, 16)
@@ -21,7 +21,7 @@ SHAPE = (12, 16)
 @pytest.mark.parametrize(("find", "jobs"), [(find_device, 20_000), (discrete_device, 4_000)])
 def test_eight_threads_lose_no_job_and_get_every_result_right(find, jobs):
     device, base = find(), ramp(*SHAPE)
-    jitted, exe = plait.jit(centre, device=device), compiled(centre, base, device=device)
+    jitted, exe = plait.jit(centre, device=device), compiled(centre, base, device=device, options=UNFUSED)
     inputs = [base * n + n for n in range(1, 50)]
     expected = list(map(centre, inputs))
     on_device, reports = [plait.device_put(x, device) for x in inputs], []
@@ -81,7 +81,8 @@ class Service(RuleBasedStateMachine):
     @initialize(find=st.sampled_from([find_device, discrete_device]))
     def start(self, find):
         self.device, x = find(), ramp(*SHAPE)
-        self.centre, self.axpy = compiled(centre, x, device=self.device), compiled(axpy, x, x, device=self.device)
+        self.centre = compiled(centre, x, device=self.device, options=UNFUSED)
+        self.axpy = compiled(axpy, x, x, device=self.device)
         self.memories = [None, self.centre.working_memory(), self.centre.working_memory()]
         self.scheduler, self.jobs = plait.Scheduler(2), []
 
