@@ -135,8 +135,8 @@ def name_of(function: Any) -> str:
         return f"{name_of(owner)}.{function.__name__}"
     if isinstance(function, np.vectorize):
         return "np.vectorize"
-    module = getattr(function, "__module__", None) or ""
     name = getattr(function, "__qualname__", None) or getattr(function, "__name__", type(function).__name__)
+    module = "numpy" if vars(np).get(name) is function else getattr(function, "__module__", None) or ""
     return f"np{module[5:]}.{name}" if module.startswith("numpy") else name
 
 

@@ -91,7 +91,7 @@ class Base:
 
 
 class Window(Base):
-    """A view whose place in `parent` depends on data. It is a copy that `load` and `store` keep in step."""
+    """A view of `parent` that no layout describes. It is a copy that `load` and `store` keep in step."""
 
     __slots__ = ("load", "parent", "seen", "store")
 

@@ -90,6 +90,7 @@ IDIOMS = """
     rows = a[m[:, 0], :]; a[m[:, 0], :] = rows[:, [4, 3, 2, 1, 0]]
     return a[m].sum() / a[m].size, a[m].sum() / len(a[m]), a[m] @ b[m], np.linalg.norm(a[m]), np.count_nonzero(a[m] > 1)
     k = int(i.argmax()) % 4; a[k] = a[k - 1]
+    u = i[1:].view("u8"); u[0] -= 1; i[2] -= 9; return u >> 60
     return a[0.5]
     return a[0, 0, 0]
     return a[4]

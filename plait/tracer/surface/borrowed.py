@@ -14,7 +14,7 @@ from plait.tracer.state import current
 
 _NAMES = """
     atleast_1d atleast_2d atleast_3d expand_dims moveaxis rollaxis flip fliplr flipud rot90 resize
-    stack hstack vstack dstack column_stack unstack append split array_split hsplit vsplit dsplit
+    stack hstack vstack dstack column_stack unstack split array_split hsplit vsplit dsplit
     tril triu meshgrid ix_ tril_indices_from triu_indices_from diag_indices_from
     outer kron cross diff gradient trapezoid polyval sinc angle select
     isclose isposinf isneginf nan_to_num nansum nanprod cov corrcoef

@@ -80,9 +80,9 @@ def _reciprocal(x: Tracer) -> Tracer:
 
 def _log_of_sum(exp: Loop, scale: float) -> Loop:
     def loop(x: Tracer, y: Tracer) -> Tracer:
+        tail = np.log1p(exp(-abs(x - y)))
         # Equal infinities have no difference.
-        tail = np.log1p(exp(-abs(select(x == y, 0, x - y))))
-        return np.maximum(x, y) + (tail if scale == 1 else tail * scale)
+        return np.maximum(x, y) + select(x == y, math.log(2) * scale, tail if scale == 1 else tail * scale)
 
     return rounded_once(loop)
 

@@ -224,7 +224,7 @@ def _dot(a: Any, b: Any) -> Any:
 # What these functions mean if their arguments are one-dimensional selections.
 _OF_VECTORS: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys((np.dot, np.vdot, np.inner, np.matmul), _dot),
-    np.ravel: lambda a, order="C": a,
+    np.ravel: lambda a: a,
     np.count_nonzero: lambda a: np.sum(a != 0),
     np.linalg.norm: lambda x: np.sqrt(_dot(x * 1.0, x)),
 }

@@ -9,10 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from plait.ir.primitives import Cast
 from plait.ir.spec import Layout, Shape
 from plait.tracer import core, layouts
 from plait.tracer.core import as_tracer
 from plait.tracer.dispatch import concrete, implements, not_yet
+from plait.tracer.memory import Window
+from plait.tracer.state import current
 from plait.tracer.tracer import Tracer
 
 
@@ -176,9 +179,16 @@ def is_in_order(x: Tracer, order: str | None) -> bool:
 
 @implements(np.ndarray.view)
 def view(a: Tracer, dtype: Any = None) -> Tracer:
-    if dtype is not None and dtype is not np.ndarray and np.dtype(dtype) != a.dtype:
-        raise not_yet("A view with another dtype")
-    return a.at(a.layout)
+    if dtype is None or dtype is np.ndarray or (dtype := core.supported(dtype)) == a.dtype:
+        return a.at(a.layout)
+    if dtype.itemsize != a.itemsize or not {dtype.kind, a.dtype.kind} <= set("iu"):
+        raise not_yet("A view with another dtype, other than between signed and unsigned,")
+    parent, emit = a.memory, current().emit
+    window = Window(
+        parent, lambda: emit(Cast(dtype), parent.contents()), lambda node: parent.replace(emit(Cast(a.dtype), node))
+    )
+    window.original = parent.original
+    return Tracer(window, a.layout, a.scalar, a.writeable)
 
 
 @implements(np.concatenate)
@@ -197,6 +207,9 @@ def concatenate(
         shapes = ", ".join(str(part.shape) for part in parts)
         raise ValueError(f"all the input array dimensions except for the concatenation axis must match: {shapes}")
     return core.deliver(core.concatenate([core.cast(part, dtype) for part in parts], axis), out)
+
+
+implements(np.append)(lambda arr, values, axis=None: np.concatenate([as_tracer(arr), values], axis))
 
 
 @implements(np.block)
