@@ -9,12 +9,12 @@ from numpy.lib.array_utils import byte_bounds
 from plait.api import strides
 from plait.api.array import Array
 from plait.errors import UnsupportedError
-from plait.ir.signature import ArrayType
-from plait.ir.spec import DTYPES, Spec
+from plait.ir.signature import ARRAY_DTYPES, ArrayType
+from plait.ir.spec import Spec
 from plait.runtime.devices import Device
 from plait.tracer import static_key
 
-NUMPY_SCALARS = frozenset(cls for cls in np.sctypeDict.values() if np.dtype(cls) in DTYPES)
+NUMPY_SCALARS = frozenset(cls for cls in np.sctypeDict.values() if np.dtype(cls) in ARRAY_DTYPES)
 FREE_SCALARS = NUMPY_SCALARS | {int, float}
 """The types of scalar that a trace serves whatever their values."""
 

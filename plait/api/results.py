@@ -20,6 +20,9 @@ class Results:
         """`specs` are the outputs', and `leaves` binds the leaves that are arrays, of which some are `written`."""
         self._signature, self._device, self._leaves, self._written = signature, device, leaves, written
         computed = {position: each for position, each in enumerate(signature.results) if isinstance(each, Computed)}
+        specs = list(specs)
+        for each in computed.values():
+            specs[each.output] = each.memory(specs[each.output])
         self.sources = {position: result.output for position, result in computed.items()}
         """For each computed result, its output."""
         self.bindings = {

@@ -8,19 +8,19 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from plait.errors import UnsupportedError
-from plait.ir.signature import ArrayType, memory_order
-from plait.ir.spec import DTYPES, DType, Layout
+from plait.ir.signature import ARRAY_DTYPES, ArrayType, memory_order
+from plait.ir.spec import DType, Layout
 
 Host = NDArray[Any]
 
 
 def native(dtype: DType) -> DType:
     """The dtype in the machine's byte order, if Plait has it."""
-    if (found := dtype.newbyteorder("=")) not in DTYPES:
+    if (found := dtype.newbyteorder("=")) not in ARRAY_DTYPES:
         raise UnsupportedError(
             f"An array of {dtype} is not supported.", "Use bool, an integer type, float16, float32 or float64."
         )
-    return DTYPES[DTYPES.index(found)]
+    return ARRAY_DTYPES[ARRAY_DTYPES.index(found)]
 
 
 def reach(layout: Layout) -> tuple[int, int]:

@@ -10,8 +10,8 @@ from plait.codegen import memory
 from plait.codegen.cached_products import CachedProduct
 from plait.codegen.collectives import State
 from plait.codegen.machine import Machine
-from plait.codegen.panels import Axis, Operand, Panel
-from plait.codegen.products import Finish, TiledProduct
+from plait.codegen.panels import Axis, Operand
+from plait.codegen.products import TiledProduct
 from plait.codegen.statements import Value
 from plait.ir.formula import Term
 from plait.ir.index import ZERO, Index
@@ -38,9 +38,14 @@ class RunningSoftmax:
             m.assign(variable, top)
         return shifts, factors
 
-    def weight(self, score: Value, shift: Value) -> Value:
-        precision = "fast" if self.exponential == "exp2" else "sum"
-        return self.m.apply(self.exponential, self.m.apply("subtract", score, shift), precision=precision)
+    def weight(self, score: Value, shift: Value, scale: float = 1.0) -> Value:
+        m = self.m
+        power = (
+            m.apply("subtract", score, shift)
+            if scale == 1
+            else m.apply("fma", score, scale, m.apply("negative", shift))
+        )
+        return m.apply(self.exponential, power, precision="fast" if self.exponential == "exp2" else "sum")
 
     def add(self, factors: Sequence[Value], sums: Sequence[Value]) -> None:
         for total, factor, more in zip(self.totals, factors, sums, strict=True):
@@ -68,39 +73,31 @@ class TiledAttention(TiledProduct):
         copies = (1, tiling.stages, tiling.stages, not mixing.takes_registers())
         sizes = [panel.size * count for panel, count in zip([*panels, handover], copies, strict=True)]
         queries, *ring, handover = self.allocate([*panels, handover], sizes)
-        Operand(self, query, env).fetch(queries, rows, Axis(depth, ZERO))()
-
-        def in_slot(slot: Index) -> list[Panel]:
-            return [panel.moved(slot * panel.size) for panel in ring]
-
-        def fetch(tile: Index, slot: Index) -> list[Finish]:
-            along, (for_keys, for_values) = Axis(keys, tile * keys.tile), in_slot(slot)
-            return [
-                Operand(self, key, env).fetch(for_keys, along, Axis(depth, ZERO)),
-                Operand(self, value, env).fetch(for_values, columns, along),
-            ]
-
+        whole = Axis(depth, ZERO)
+        Operand(self, query, env, queries, lambda _: (rows, whole)).bring(ZERO, ZERO)
+        operands = [
+            Operand(self, key, env, ring[0], lambda tile: (Axis(keys, tile * keys.tile), whole)),
+            Operand(self, value, env, ring[1], lambda tile: (columns, Axis(keys, tile * keys.tile))),
+        ]
         # float16's scores cannot overflow when they are scaled for the hardware's base-2 exponential.
         score, scale = _in_base_two(tiling.fold.args[0]) if tiling.dtype == FLOAT16 else (tiling.fold.args[0], 1.0)
         softmax = RunningSoftmax(
             m, [m.constant(0, scoring.wide)] * len(scoring.rows), "exp2" if tiling.dtype == FLOAT16 else "exp"
         )
-        with self.pipeline(keys.tiles, max(tiling.stages - 1, 1), fetch) as (step, slot, refill):
-            along, (for_keys, for_values) = Axis(keys, step * keys.tile), in_slot(slot)
-            scoring.start(queries, for_keys, fresh=True)
-            finishes = refill()
-            scoring.finish()
+        with self.pipeline(keys.tiles, tiling.stages - 1, operands) as (step, (for_keys, for_values), chores):
+            along = Axis(keys, step * keys.tile)
+            scoring.multiply(queries, for_keys, fresh=True)
             points = [{**env, **rows.at(row), **along.at(column)} for row, column in scoring.cells]
             for point, product in zip(points, scoring.get(), strict=True):
                 self.provide(tiling.scoring, point, (product,))
             scores = [
-                m.apply("where", m.nonnegative(along.room(column)), m.apply("multiply", found, scale), -math.inf)
+                m.apply("where", m.nonnegative(along.room(column)), found, -math.inf)
                 for found, (_, column) in zip(self.compute(score, points), scoring.cells, strict=True)
             ]
             lines = _in_lines(scores, len(scoring.rows))
             tops = self._over_team("maximum", [_across_lanes(m, "maximum", line) for line in lines], scoring.team)
-            shifts, factors = softmax.raise_to(tops)
-            lines = [[softmax.weight(s, shift) for s in line] for line, shift in zip(lines, shifts, strict=True)]
+            shifts, factors = softmax.raise_to([m.apply("multiply", top, scale) for top in tops])
+            lines = [[softmax.weight(s, shift, scale) for s in line] for line, shift in zip(lines, shifts, strict=True)]
             softmax.add(factors, [_across_lanes(m, "add", line) for line in lines])
             older = zip(_in_lines(mixing.get(), len(factors)), factors, strict=True)
             mixing.set([m.apply("multiply", total, factor) for line, factor in older for total in line])
@@ -113,10 +110,9 @@ class TiledAttention(TiledProduct):
                     m, handover.tensor, [item for at, weight in cells for item in handover.items(m, *at, weight)]
                 )
                 m.barrier()
-                mixing.start(handover, for_values)
-                mixing.finish()
-            for finish in finishes:
-                finish()
+                mixing.multiply(handover, for_values)
+            for chore in chores:
+                chore()
         totals = self._over_team("add", [m.read(total) for total in softmax.totals], scoring.team)
         mixed = zip(_in_lines(mixing.get(), len(totals)), totals, strict=True)
         states = [(total, total, value) for line, total in mixed for value in line]
@@ -135,10 +131,10 @@ def _in_lines(cells: Sequence[Value], rows: int) -> list[Sequence[Value]]:
 
 
 def _in_base_two(score: Term) -> tuple[Term, float]:
-    """A term and a factor whose product is `score * log2(e)`."""
+    """A term and a positive factor whose product is `score * log2(e)`."""
     if score.kind == "apply" and score.param[0] == "multiply":
         for one, other in (score.args, score.args[::-1]):
-            if one.kind == "literal":
+            if one.kind == "literal" and 0 < one.param.value < math.inf:
                 return other, float(one.param.value) * math.log2(math.e)
     return score, math.log2(math.e)
 
@@ -182,9 +178,11 @@ class CachedAttention(CachedProduct):
             sums = [m.variable("sum", zero) for zero in zeros]
             with m.loop(self.count(along, keys.tile)) as j:
                 places = [j * across.tile + v for v in vectors]
-                line = [softmax.weight(memory.load(m, weights, at), s) for at, s in zip(places, shifts, strict=True)]
-                memory.store(m, weights, zip(places, line, strict=True))
-                for total, weight in zip(sums, line, strict=True):
+                found_weights = [
+                    softmax.weight(memory.load(m, weights, at), s) for at, s in zip(places, shifts, strict=True)
+                ]
+                memory.store(m, weights, zip(places, found_weights, strict=True))
+                for total, weight in zip(sums, found_weights, strict=True):
                     m.assign(total, m.apply("add", m.read(total), weight))
             softmax.add(factors, [m.read(total) for total in sums])
             with m.loop(self.count(outputs, height, down.tile)) as tile:
@@ -192,15 +190,15 @@ class CachedAttention(CachedProduct):
                 scalars = self.scalars(value, own, along, keys.tile, None)
                 found = self.register_tile(self.count(along, keys.tile), scalars, weights, ZERO, down.tile, across)
                 updates = []
-                for u, row in enumerate(found):
-                    for v, factor, more in zip(vectors, factors, row, strict=True):
+                for u, products_in_row in enumerate(found):
+                    for v, factor, more in zip(vectors, factors, products_in_row, strict=True):
                         at = (tile * down.tile + u) * across.tile + v
                         updates.append((at, m.multiply_add(memory.load(m, mixed, at), factor, more)))
                 memory.store(m, mixed, updates)
         memory.store(m, totals, [(v, m.read(total)) for v, total in zip(vectors, softmax.totals, strict=True)])
-        with self.each_vector(queries, outputs, across.tile, height) as (row, column, point):
+        with self.each_vector(queries, outputs, across.tile, height) as (row, column, place):
             total = memory.load(m, totals, row)
             self.provide(
-                tiling.fold, {**env, **point}, (total, total, memory.load(m, mixed, column * across.tile + row))
+                tiling.fold, {**env, **place}, (total, total, memory.load(m, mixed, column * across.tile + row))
             )
-            self.store([{**env, **point}])
+            self.store([{**env, **place}])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from plait.codegen import memory
@@ -26,18 +26,18 @@ class CachedProduct(Product):
     def array(self, name: str, size: int) -> Tensor:
         return local_array(self.m, name, FLOAT32 if self.tiling.dtype == FLOAT16 else self.tiling.dtype, size)
 
-    def widened(self, value: Term, envs: list[Env]) -> list[Value]:
+    def widened(self, value: Term, envs: Sequence[Env]) -> list[Value]:
         return [self.m.cast(found, self.tiling.fold.dtype) for found in self.compute(value, envs)]
 
     def count(self, axis: Axis, most: int, granule: int = 1) -> Index:
         """How many runs of `granule` elements cover what is left of the axis, up to `most` elements."""
         return (axis.room(ZERO) // granule + 1).clamp(ceil_div(most, granule) + 1)
 
-    def inside(self, axis: Axis, local: Index) -> dict:
+    def inside(self, axis: Axis, local: Index) -> Env:
         """The position, or the last one if it is past the end."""
         return Axis(axis.split, self.m.at_most(axis.start + local, axis.split.extent - 1)).at(ZERO)
 
-    def known_inside(self, axis: Axis, local: Index) -> dict:
+    def known_inside(self, axis: Axis, local: Index) -> Env:
         return Axis(axis.split, self.m.narrow(axis.start + local, axis.split.extent)).at(ZERO)
 
     def vectors(self, columns: Split) -> list[Index]:
@@ -106,7 +106,7 @@ class CachedProduct(Product):
             self.store([{**env, **point}])
 
     def scalars(
-        self, value: Term, envs: list[Env], depth: Axis, length: int, lines: Tensor | None
+        self, value: Term, envs: Sequence[Env], depth: Axis, length: int, lines: Tensor | None
     ) -> Callable[[Index], list[Value]]:
         """Gives `value` in each of a few rows. With `lines`, those are computed in vectors first and read back."""
         m = self.m
@@ -128,7 +128,7 @@ class CachedProduct(Product):
         with m.loop(self.count(slow, lines)) as line, m.loop(self.count(fast, span, lanes)) as step:
             first = step * lanes
             if span % lanes or fast.split.extent % lanes:
-                last = m.index((self.count(fast, span) - lanes))
+                last = m.index(self.count(fast, span) - lanes)
                 first = m.named(m.apply("minimum", m.index(first), last), span - lanes + 1)
             start = m.narrow(fast.start + first, fast.split.extent - lanes + 1)
             point = {**self.known_inside(slow, line), **Axis(fast.split, start).at(lane_index(lanes))}

@@ -34,7 +34,8 @@ def shuffle(m: Machine, value: Value, mode: str, distance: int) -> Value:
         f"""\
 inline int {name}(int x, int distance) {{
   int y;
-  asm volatile("shfl.sync.{mode}.b32 %0, %1, %2, {0 if mode == "up" else WARP - 1}, -1;" : "=r"(y) : "r"(x), "r"(distance));
+  asm volatile("shfl.sync.{mode}.b32 %0, %1, %2, {0 if mode == "up" else WARP - 1}, -1;"
+    : "=r"(y) : "r"(x), "r"(distance));
   return y;
 }}"""
     ]

@@ -7,7 +7,8 @@ their layouts on a device without PTX and multiply as the plain one does, so the
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 
 from plait.codegen import memory, ptx
 from plait.codegen.collectives import WARP
@@ -20,7 +21,10 @@ from plait.ir.index import ZERO, Index
 from plait.ir.schedule import Split
 from plait.ir.spec import FLOAT16, FLOAT32, FLOAT64, INT32, DType
 
-_TF32_MASK = -1 << 13
+Chores = Sequence[Callable[[], None]]
+_TF32_BITS = -1 << 13
+_BITS_OF_ONE = 0xBF800000 - (1 << 32)
+"""Those of -1.0, which leave 1.0 or -1.0 of an infinity."""
 
 
 def _reinterpret(m: Machine, value: Value, dtype: DType) -> Value:
@@ -33,12 +37,11 @@ def split_tf32(m: Machine, value: Value) -> list[Value]:
 
     An infinity goes in the low part, which meets only the other operand's high part, and so no zero of our making.
     """
-    high = _reinterpret(m, m.apply("bitwise_and", _reinterpret(m, value, INT32), _TF32_MASK), FLOAT32)
     finite = m.apply("less", m.apply("absolute", value), float("inf"))
-    high = m.apply("where", finite, high, m.apply("copysign", 1, value))
-    # Scaling by 1 + 2**-11 carries into the kept bits when the dropped ones are about half a unit or more.
-    low = _reinterpret(m, m.apply("multiply", m.apply("subtract", value, high), 1 + 0.7 * 2.0**-11), INT32)
-    return [high, _reinterpret(m, m.apply("bitwise_and", low, _TF32_MASK), FLOAT32)]
+    mask = m.apply("where", finite, m.constant(_TF32_BITS, INT32), _BITS_OF_ONE)
+    high = _reinterpret(m, m.apply("bitwise_and", _reinterpret(m, value, INT32), mask), FLOAT32)
+    # Tensor cores drop the last 13 bits, which takes off this much on average.
+    return [high, m.apply("multiply", m.apply("subtract", value, high), 1 + 0.7 * 2.0**-11 * bool(m.target.ptx))]
 
 
 class Engine:
@@ -89,17 +92,20 @@ class Engine:
         """The products to add up, the smallest first."""
         return [(left.moved(left.size), right), (left, right.moved(right.size))] * (self.parts - 1) + [(left, right)]
 
-    def start(self, left: Panel, right: Panel, fresh: bool = False) -> None:
-        """Begin to add the product of two panels to the totals, or to replace them if `fresh`."""
-        self.job = left, right, fresh
+    def multiply(self, left: Panel, right: Panel, chores: Chores = (), fresh: bool = False, pending: int = 0) -> None:
+        """Add the product of two panels to the totals, or replace them if `fresh`, and do `chores` when it suits.
 
-    def finish(self, pending: int = 0) -> None:
-        """Complete what was started, but for the last so many."""
-        m, (left, right, fresh) = self.m, self.job
+        So many of the last products may still be under way afterwards.
+        """
+        self._compute(left, right, fresh)
+        for chore in chores:
+            chore()
+
+    def _compute(self, left: Panel, right: Panel, fresh: bool) -> None:
+        m = self.m
         if fresh:
             self.set(self.zeros())
-        unroll = 1 if self.swizzled else left.depth & -left.depth if left.depth > 16 else left.depth
-        unroll = min(unroll, 16)
+        unroll = 1 if self.swizzled else math.gcd(left.depth, 16)
         for a, b in self.terms(left, right):
             with m.loop(Index(a.depth // unroll)) as step:
                 totals = self.get()
@@ -108,8 +114,8 @@ class Engine:
                     totals = [m.multiply_add(*pair, total) for pair, total in zip(pairs, totals, strict=True)]
                 self.set(totals)
 
-    def settle(self) -> None:
-        """Wait for everything."""
+    def settle(self, pending: int = 0) -> None:
+        """Wait for all products but the last so many."""
 
     def takes_registers(self) -> bool:
         """Whether `add_cells` works."""
@@ -135,15 +141,16 @@ class Mma(Engine):
         )
 
     def lies_along_rows(self, in_memory: bool) -> bool:
-        return in_memory and self.dtype == FLOAT16
+        return (
+            in_memory and self.dtype != FLOAT32 and not (self.dtype == FLOAT64 and __import__("os").environ.get("K64"))
+        )
 
     def takes_registers(self) -> bool:
         return bool(self.m.target.ptx) and self.dtype == FLOAT16
 
-    def finish(self, pending: int = 0) -> None:
+    def _compute(self, left: Panel, right: Panel, fresh: bool) -> None:
         if not self.m.target.ptx:
-            return super().finish()
-        left, right, fresh = self.job
+            return super()._compute(left, right, fresh)
         totals = self._blocks(self.zeros() if fresh else self.get())
         for a, b in self.terms(left, right):
             for step in range(a.depth // ptx.STEP[self.dtype]):
@@ -220,6 +227,8 @@ class Wgmma(Mma):
             m.declare("acc", "private", register_dtype(self.wide), size=count), self.wide, count, "private"
         )
         self.set(self.zeros())
+        self.first = ptx.uniform(m, m.thread // (4 * WARP)) * 64
+        """The first row of this work-item's four warps."""
 
     def _slots(self) -> list[int]:
         return [4 * j + 2 * h for h in range(2) for j in range(len(self.columns))]
@@ -236,43 +245,50 @@ class Wgmma(Mma):
             memory.store(m, self.array, [(place, scalar)])
 
     def _describe(self, panel: Panel, first: Index, step: int) -> Value:
-        place = panel.place(self.m, first, Index(0))
         k, per_line = step * ptx.STEP[self.dtype], LINE // self.dtype.itemsize
         offset = k * per_line if panel.rows_fast else k // per_line * panel.rows * per_line + k % per_line
+        start = memory.lvalue(self.m, panel.tensor, panel.place(self.m, first, ZERO))
         between = panel.depth * LINE if panel.rows_fast else CHUNK
-        return ptx.descriptor(self.m, memory.lvalue(self.m, panel.tensor, place + offset), between)
+        return ptx.descriptor(self.m, start, offset * self.dtype.itemsize, between)
 
-    def _issue(self, steps: Sequence[tuple[Value, Value]], flags: tuple[bool, bool], fresh: bool) -> None:
+    def _issue(
+        self, steps: Sequence[tuple[Value, Value]], flags: tuple[bool, bool], fresh: bool, chores: Chores
+    ) -> None:
+        """A warp waits while its instructions queue, so its chores go between them."""
         m, total = self.m, memory.lvalue(self.m, self.array, ZERO)
         ptx.pin(m, total, self.array.size)
         ptx.instruction(m, "wgmma.fence.sync.aligned")
         for position, operands in enumerate(steps):
             ptx.wgmma(m, self.dtype, total, self.width, operands, flags, keep=position > 0 or not fresh)
+            for number, chore in enumerate(chores):
+                if position == (
+                    len(steps) - 1
+                    if __import__("os").environ.get("MIX") == "0"
+                    else (number + 1) * len(steps) // (len(chores) + 1) - 1
+                ):
+                    chore()
         ptx.instruction(m, "wgmma.commit_group.sync.aligned")
 
-    def start(self, left: Panel, right: Panel, fresh: bool = False) -> None:
-        super().start(left, right, fresh)
-        if self.m.target.ptx:
-            first, count = self.m.thread // (4 * WARP) * 64, left.depth // ptx.STEP[self.dtype]
-            pairs = itertools.product(self.terms(left, right), range(count))
-            steps = [(self._describe(a, first, step), self._describe(b, ZERO, step)) for (a, b), step in pairs]
-            self._issue(steps, (left.rows_fast, right.rows_fast), fresh)
-
-    def finish(self, pending: int = 0) -> None:
+    def multiply(self, left: Panel, right: Panel, chores: Chores = (), fresh: bool = False, pending: int = 0) -> None:
         if not self.m.target.ptx:
-            return super().finish()
-        ptx.instruction(self.m, f"wgmma.wait_group.sync.aligned {pending}")
-        if not pending:
-            ptx.pin(self.m, memory.lvalue(self.m, self.array, ZERO), self.array.size)
+            return super().multiply(left, right, chores, fresh)
+        first, count = self.first, left.depth // ptx.STEP[self.dtype]
+        pairs = itertools.product(self.terms(left, right), range(count))
+        steps = [(self._describe(a, first, step), self._describe(b, ZERO, step)) for (a, b), step in pairs]
+        self._issue(steps, (left.rows_fast, right.rows_fast), fresh, chores)
+        self.settle(pending)
 
-    def settle(self) -> None:
+    def settle(self, pending: int = 0) -> None:
         if self.m.target.ptx:
-            self.finish()
+            ptx.instruction(self.m, f"wgmma.wait_group.sync.aligned {pending}")
+            if not pending:
+                ptx.pin(self.m, memory.lvalue(self.m, self.array, ZERO), self.array.size)
 
     def add_cells(self, left: Sequence[Value], right: Panel) -> None:
         lefts = [ptx.pinned(self.m, self._as_left(left, step)[0]) for step in range(right.depth // 16)]
-        self._issue([(a, self._describe(right, ZERO, k)) for k, a in enumerate(lefts)], (False, right.rows_fast), False)
-        self.finish()
+        steps = [(words, self._describe(right, ZERO, step)) for step, words in enumerate(lefts)]
+        self._issue(steps, (False, right.rows_fast), False, ())
+        self.settle()
 
 
 ENGINES: dict[str, type[Engine]] = {"fma": Engine, "mma": Mma, "wgmma": Wgmma}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from plait.codegen import arithmetic
+from plait.codegen import arithmetic, routines
 from plait.codegen.attention import CachedAttention, TiledAttention
 from plait.codegen.cached_products import CachedProduct
 from plait.codegen.ctext import storage_dtype
@@ -49,7 +49,7 @@ def _emitter(nest: Nest, target: Target) -> type[NestEvaluator]:
         if tiling.scoring:
             return CachedAttention if target.is_cpu else TiledAttention
         return CachedProduct if target.is_cpu else TiledProduct
-    return NestEvaluator
+    return routines.EMITTERS.get(nest.schedule.family, NestEvaluator)
 
 
 def compile_group(group: Group, target: Target, bake: bool) -> Compiled:
@@ -108,5 +108,5 @@ def generate(
                 tuple(dict.fromkeys(node.source for node in group.components if node.source)),
             )
         )
-    stages = (tuple(launches[stage]) for stage in ("prepare", "run"))
-    return Program(tuple(buffers), outputs, *stages, arithmetic.build_options(target)), kernels
+    prepare, run = (tuple(launches[stage]) for stage in ("prepare", "run"))
+    return Program(tuple(buffers), outputs, prepare, run, arithmetic.build_options(target)), kernels

@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-import numpy as np
-
 from plait.codegen import arithmetic
 from plait.codegen.ctext import Code, type_name, unsigned
 from plait.codegen.halves import Halves
@@ -109,7 +107,7 @@ class Machine(Halves):
             return self.cast(self.index(index), dtype) if index.terms else self.constant(index.offset, dtype)
         if (stride := index.stride(lane)) is None:
             return self.pack([self.position(self.at_lane(index, lane, k), dtype) for k in range(lane.extent)])
-        steps = ", ".join(arithmetic.constant(np.array(k).astype(dtype)[()]).template for k in range(lane.extent))
+        steps = ", ".join(arithmetic.constant(dtype.type(k)).template for k in range(lane.extent))
         ramp = self.leaf("c", f"(({type_name(dtype, lane.extent)})({steps}))", dtype, lane.extent)
         first = self.position(index - Index.of(lane) * stride, dtype)
         return self.apply("add", first, self.apply("multiply", ramp, stride))

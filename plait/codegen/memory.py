@@ -111,7 +111,8 @@ def _edge_load(stored: DType, lanes: int, space: str) -> Code:
     """A vector that hangs over an end of its array."""
     scalar, vector = type_name(stored), type_name(stored, lanes)
     helper = f"""\
-__attribute__((noinline, cold)) {vector} edge_{space}_{vector}(__{space} const {scalar} *array, long first, long last) {{
+__attribute__((noinline, cold))
+{vector} edge_{space}_{vector}(__{space} const {scalar} *array, long first, long last) {{
   {scalar} values[{lanes}];
   for (int k = 0; k < {lanes}; ++k) values[k] = array[clamp(first + k, 0L, last)];
   return vload{lanes}(0, values);
@@ -124,7 +125,7 @@ def lvalue(m: Machine, tensor: Tensor, address: Index) -> Value:
 
 
 def prefetch(m: Machine, tensor: Tensor, address: Index) -> None:
-    """Ask a CPU for the cache line at an address, which may lie outside the tensor. OpenCL's `prefetch` does nothing."""
+    """Ask a CPU for the line at an address, which may lie outside the tensor. OpenCL's `prefetch` does nothing."""
     first = m.at_lane(address, lane, 0) if (lane := lane_of(address)) else address
     m.do(Code("__builtin_prefetch((const void *)(size_t)&{0})"), lvalue(m, tensor, first))
 

@@ -18,6 +18,7 @@ LINE = 128
 """Bytes in one line of a swizzled panel."""
 CHUNK = 16
 _PADDING = 16
+_ANY = Index.of(Var("tile", 1 << 20))
 
 
 class Axis(NamedTuple):
@@ -93,16 +94,16 @@ def runs_along(value: Term, split: Split, other: Split) -> bool:
     return mine < theirs
 
 
-def _guarded_load(value: Term) -> tuple[Term, list[tuple[Term, bool]]] | None:
-    """The load that `value` is, where each condition has its wanted value. Elsewhere it is zero."""
+def _guarded_load(value: Term) -> tuple[Term, list[tuple[Term, bool]]]:
+    """What `value` is where each condition has its wanted value. Elsewhere it is zero."""
     conditions = []
     while value.kind == "choose":
         zeros = [side.kind == "literal" and not any(side.param.bits) for side in value.args[1:]]
         if not any(zeros):
-            return None
+            break
         conditions.append((value.args[0], zeros[1]))
         value = value.args[1 if zeros[1] else 2]
-    return (value, conditions) if value.kind == "load" and not value.args else None
+    return value, conditions
 
 
 Divide = Callable[[Value], Sequence[Value]]
@@ -110,36 +111,76 @@ Divide = Callable[[Value], Sequence[Value]]
 
 
 class Operand:
-    """Copies tiles of `value` to panels, each work-item taking its share in the widest accesses that are aligned."""
+    """Brings tiles of `value` to panels, each work-item taking its share in the widest accesses that are aligned.
 
-    def __init__(self, evaluator: Evaluator, value: Term, env: Env, divide: Divide | None = None) -> None:
-        self.evaluator, self.m, self.value, self.env, self.divide = evaluator, evaluator.m, value, env, divide
+    `axes` gives a tile's rows and depth. Past the end of the depth a panel holds zeros.
+    """
 
-    def fetch(self, panel: Panel, rows: Axis, depth: Axis) -> Callable[[], None]:
-        """Start reading a tile, with zeros past the end of `depth`. Gives the function that finishes the job."""
-        m, across = self.m, runs_along(self.value, rows.split, depth.split)
-        lanes = self._lanes(rows, depth, across, panel.rows if across else panel.depth)
-        points = list(self._share(panel, across, lanes))
-        envs = [{**self.env, **rows.at(row), **depth.at(k)} for row, k in points]
-        inside = [m.nonnegative(depth.room(k)) for _, k in points]
-        is_copy = across == panel.rows_fast and lanes * self.value.dtype.itemsize == CHUNK and not self.divide
-        if is_copy and m.target.ptx >= 80 and panel.swizzled and (copies := self._copies(envs, inside)):
-            for (row, k), (source, wanted) in zip(points, copies, strict=True):
-                ptx.copy_async(
-                    m, memory.lvalue(m, panel.tensor, panel.place(m, row, k) - lane_index(lanes)), source, wanted
-                )
-            return lambda: None
-        found = self.evaluator.compute(self.value, envs)
+    def __init__(
+        self,
+        evaluator: Evaluator,
+        value: Term,
+        env: Env,
+        panel: Panel,
+        axes: Callable[[Index], tuple[Axis, Axis]],
+        divide: Divide | None = None,
+    ) -> None:
+        self.evaluator, self.m, self.value, self.env = evaluator, evaluator.m, value, env
+        self.panel, self.axes, self.divide = panel, axes, divide
+        rows, depth = axes(_ANY)
+        across = runs_along(value, rows.split, depth.split)
+        self.lanes = self._lanes(rows, depth, across, panel.rows if across else panel.depth)
+        self.points = list(self._share(panel, across, self.lanes))
+        fits = across == panel.rows_fast and self.lanes * value.dtype.itemsize == CHUNK and panel.swizzled
+        self.in_background = fits and not divide and self.m.target.ptx >= 80 and self._is_memory()
+        """Whether `copy` serves. Otherwise a tile passes through registers, by `read` and `write`."""
 
-        def finish() -> None:
-            items = []
-            for (row, k), value, counts in zip(points, found, inside, strict=True):
-                value = m.apply("where", counts, value, 0)
-                for position, part in enumerate(self.divide(value) if self.divide else [value]):
-                    items += panel.moved(position * panel.size).items(m, row, k, part)
-            memory.store(m, panel.tensor, items)
+    def in_slot(self, slot: Index) -> Panel:
+        return self.panel.moved(slot * (self.panel.size * (2 if self.divide else 1)))
 
-        return finish
+    def _envs(self, tile: Index) -> list[Env]:
+        rows, depth = self.axes(tile)
+        return [{**self.env, **rows.at(row), **depth.at(k)} for row, k in self.points]
+
+    def bring(self, tile: Index, slot: Index) -> None:
+        if self.in_background:
+            self.copy(tile, slot)
+        else:
+            self.write(tile, slot, self.read(tile))
+
+    def read(self, tile: Index) -> list[Value]:
+        return self.evaluator.compute(self.value, self._envs(tile))
+
+    def write(self, tile: Index, slot: Index, values: Sequence[Value]) -> None:
+        m, panel, depth, items = self.m, self.in_slot(slot), self.axes(tile)[1], []
+        for (row, k), value in zip(self.points, values, strict=True):
+            value = m.apply("where", m.nonnegative(depth.room(k)), value, 0)
+            for position, part in enumerate(self.divide(value) if self.divide else [value]):
+                items += panel.moved(position * panel.size).items(m, row, k, part)
+        memory.store(m, panel.tensor, items)
+
+    def copy(self, tile: Index, slot: Index) -> None:
+        m, panel, depth, lanes = self.m, self.in_slot(slot), self.axes(tile)[1], self.lanes
+        load, conditions = _guarded_load(self.value)
+        tensor = self.evaluator.tensors[load.param]
+        for (row, k), env in zip(self.points, self._envs(tile), strict=True):
+            wanted = m.nonnegative(depth.room(k))
+            for condition, value in conditions:
+                (holds,) = self.evaluator.compute(condition, [env])
+                wanted = m.apply("bitwise_and", wanted, holds if value else m.apply("invert", holds))
+            first = (load.index[0].substitute(env) // lanes).clamp(tensor.size // lanes) * lanes
+            to = memory.lvalue(m, panel.tensor, panel.place(m, row, k) - lane_index(lanes))
+            ptx.copy_async(m, to, memory.lvalue(m, tensor, first), wanted)
+
+    def _is_memory(self) -> bool:
+        """Whether each vector is an aligned run of one array, or all zeros."""
+        load, conditions = _guarded_load(self.value)
+        tests = walk(condition for condition, _ in conditions)
+        if load.kind != "load" or load.args or load.param.size % self.lanes or any(t.kind == "load" for t in tests):
+            return False
+        env, depth = self._envs(_ANY)[0], self.axes(_ANY)[1]
+        bounds = [depth.room(self.points[0][1]), *(t.index[0].substitute(env) for t in tests if t.index)]
+        return not lane_of(*(bound // self.lanes for bound in bounds))
 
     def _lanes(self, rows: Axis, depth: Axis, across: bool, extent: int) -> int:
         loads = [t for t in walk([self.value]) if t.kind == "load" and not t.args]
@@ -170,20 +211,3 @@ class Operand:
             for j in range(deep):
                 point = line * deep + j, vector * lanes + lane_index(lanes)
                 yield (point[1], point[0]) if across else point
-
-    def _copies(self, envs: Sequence[Env], inside: Sequence[Value]) -> list[tuple[Value, Value]] | None:
-        """If the tile is memory itself, or zeros: where each vector starts, and whether it is to be read."""
-        m, guarded = self.m, _guarded_load(self.value)
-        if guarded is None:
-            return None
-        load, conditions = guarded
-        tensor, lanes, copies = self.evaluator.tensors[load.param], CHUNK // load.dtype.itemsize, []
-        for env, wanted in zip(envs, inside, strict=True):
-            for condition, value in conditions:
-                (holds,) = self.evaluator.compute(condition, [env])
-                wanted = m.apply("bitwise_and", wanted, holds if value else m.apply("invert", holds))
-            first = load.index[0].substitute(env) - lane_index(lanes)
-            if wanted.lanes > 1 or lane_of(first) or not first.multiple_of(lanes) or tensor.size % lanes:
-                return None
-            copies.append((memory.lvalue(m, tensor, (first // lanes).clamp(tensor.size // lanes) * lanes), wanted))
-        return copies

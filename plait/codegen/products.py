@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
+from typing import NamedTuple
 
 from plait.codegen import memory, ptx
 from plait.codegen.collectives import State, local_array
@@ -22,12 +23,15 @@ from plait.ir.node import Node
 from plait.ir.schedule import Nest, Split, Tiling, ceil_div
 from plait.ir.spec import FLOAT16, DType
 
-Finish = Callable[[], None]
-Fetch = Callable[[Index, Index], list[Finish]]
-"""Starts to bring a tile into a slot."""
-Refill = Callable[[], list[Finish]]
 _BAND = 8
 """Rows of tiles that run side by side, so that they find each other's operands in cache."""
+
+
+class Trip(NamedTuple):
+    step: Index
+    panels: list[Panel]
+    chores: list[Callable[[], None]]
+    """These fill the next panels from registers, and must be done within the trip."""
 
 
 class Product(NestEvaluator):
@@ -112,26 +116,38 @@ class TiledProduct(Product):
         return [panel._replace(tensor=tensor, start=Index(sum(sizes[:k]))) for k, panel in enumerate(panels)]
 
     @contextmanager
-    def pipeline(self, count: int, ahead: int, fetch: Fetch) -> Iterator[tuple[Index, Index, Refill]]:
-        """A loop that gives each tile's number and slot once it has arrived, and what fetches the one `ahead`."""
+    def pipeline(self, count: int, ahead: int, operands: Sequence[Operand]) -> Iterator[Trip]:
+        """A loop over tiles, each of which has arrived in its panels when its trip begins."""
+        import os
+
         m, slots = self.m, self.tiling.stages
-        for tile in range(min(ahead, count)):
-            for finish in fetch(Index(tile), Index(tile)):
-                finish()
+        for tile in map(Index, range(min(ahead, count))):
+            for operand in operands:
+                operand.bring(tile, tile)
             self._in_background("commit_group")
-
-        def refill() -> list[Finish]:
-            wanted = m.at_most(step + ahead, count - 1)
-            finishes = fetch(wanted, (step + ahead) % slots) if count > ahead else []
-            self._in_background("commit_group")
-            return finishes
-
+        copied = [operand for operand in operands if operand.in_background and count > ahead]
+        passed = [operand for operand in operands if not operand.in_background and count > ahead]
+        early = self.tiling.engine == "wgmma" and os.environ.get("CARRY") != "0"
+        held = {o: [m.variable("next", value) for value in o.read(Index(ahead))] for o in passed if early}
         with self._loop(Index(count)) as step:
             self._in_background(f"wait_group {min(ahead, count) - 1}")
-            if self.tiling.engine == "wgmma" and m.target.ptx:
+            if self.tiling.engine == "wgmma" and m.target.ptx and (passed or os.environ.get("FENCE") != "0"):
                 ptx.instruction(m, "fence.proxy.async.shared::cta")
             m.barrier()
-            yield step, step % slots, refill
+            # The fence waits for every access under way, so new ones start right after it.
+            later, slot = m.at_most(step + ahead, count - 1), (step + ahead) % slots
+            for operand in copied:
+                operand.copy(later, slot)
+            self._in_background("commit_group")
+            fetched = {o: o.read(m.at_most(step + ahead + early, count - 1)) for o in passed}
+
+            def keep(operand: Operand) -> None:
+                operand.write(later, slot, [m.read(v) for v in held[operand]] if early else fetched[operand])
+
+            yield Trip(step, [o.in_slot(step % slots) for o in operands], [partial(keep, o) for o in passed])
+            for operand, variables in held.items():
+                for variable, value in zip(variables, fetched[operand], strict=True):
+                    m.assign(variable, value)
         self._in_background("wait_group 0")
 
     def _in_background(self, action: str) -> None:
@@ -147,23 +163,17 @@ class TiledProduct(Product):
         divide = partial(split_tf32, m) if tiling.parts > 1 else None
         first, count = self.stretch(depth, env)
 
-        def in_slot(slot: Index) -> list[Panel]:
-            return [panel.moved(slot * (panel.size * tiling.parts)) for panel in panels]
+        def operand(value: Term, axis: Axis, panel: Panel) -> Operand:
+            return Operand(
+                self, value, env, panel, lambda tile: (axis, Axis(depth, (first + tile) * depth.tile)), divide
+            )
 
-        def fetch(tile: Index, slot: Index) -> list[Finish]:
-            along = Axis(depth, (first + tile) * depth.tile)
-            pairs = zip(sides, in_slot(slot), strict=True)
-            return [Operand(self, value, env, divide).fetch(panel, axis, along) for (value, axis), panel in pairs]
-
+        operands = [operand(*side, panel) for side, panel in zip(sides, panels, strict=True)]
         blocked = 0 < depth.block < count
         totals = [m.variable("total", zero) for zero in engine.zeros()] if blocked else []
         pending = int(tiling.engine == "wgmma" and not blocked and tiling.stages > 2)
-        with self.pipeline(count, max(tiling.stages - 1 - pending, 1), fetch) as (step, slot, refill):
-            engine.start(*in_slot(slot), fresh=blocked and depth.block == 1)
-            finishes = refill()
-            finishes.insert(len(finishes) if tiling.engine == "wgmma" else 0, partial(engine.finish, pending))
-            for finish in finishes:
-                finish()
+        with self.pipeline(count, max(tiling.stages - 1 - pending, 1), operands) as (step, (left, right), chores):
+            engine.multiply(left, right, chores, fresh=blocked and depth.block == 1, pending=pending)
             if blocked:
                 with m.when(m.nonnegative(step % depth.block - (depth.block - 1))):
                     for total, value in zip(totals, engine.get(), strict=True):

@@ -9,6 +9,7 @@ import numpy as np
 from plait.codegen.ctext import Code, call, type_name
 from plait.codegen.machine import Machine
 from plait.codegen.statements import Value
+from plait.ir.index import Index
 from plait.ir.program import SM_90A
 from plait.ir.spec import FLOAT16, FLOAT32, FLOAT64, INT32, DType
 
@@ -74,13 +75,26 @@ def mma(m: Machine, dtype: DType, total: Value, left: Value, right: Value) -> Va
     return m.value(Code(call(f"mma_{kind}", 3), (helper,)), (total, left, right), total.dtype, 4, reads="changing")
 
 
-def descriptor(m: Machine, first: Value, between_columns: int) -> Value:
-    """Describes a panel with 128-byte swizzled lines, whose columns of lines lie so many bytes apart."""
+def uniform(m: Machine, index: Index) -> Index:
+    """An index that is the same across each warp, in a form that lets the compiler see that."""
+    if not m.target.ptx or not index.terms:
+        return index
     helper = f"""\
-{_INLINE} ulong descriptor(__local const void *first, uint between_columns) {{
-  return as_ulong((uint2)(({_ADDRESS}first >> 4) + (between_columns >> 4 << 16), 1024 >> 4 | 1 << 30));
+{_INLINE} int uniform(int x) {{
+  asm volatile("shfl.sync.idx.b32 %0, %0, 0, 31, -1;" : "+r"(x));
+  return x;
 }}"""
-    return m.emit(Code(f"descriptor(&{{0}}, {between_columns})", (helper,)), first, dtype=np.dtype(np.uint64))
+    value = m.value(Code("uniform({0})", (helper,)), (m.index(index),), m.index_dtype, 1, reads="changing")
+    return m.named(value, index.high + 1)
+
+
+def descriptor(m: Machine, first: Value, offset: int, between_columns: int) -> Value:
+    """Describes a panel of 128-byte swizzled lines, from `offset` bytes past `first`. Its columns lie so far apart."""
+    helper = f"""\
+{_INLINE} ulong descriptor(__local const void *first, uint offset, uint between_columns) {{
+  return as_ulong((uint2)(({_ADDRESS}first >> 4) + (offset >> 4) + (between_columns >> 4 << 16), 1024 >> 4 | 1 << 30));
+}}"""
+    return m.emit(Code(f"descriptor(&{{0}}, {offset}, {between_columns})", (helper,)), first, dtype=np.dtype(np.uint64))
 
 
 def wgmma(

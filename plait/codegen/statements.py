@@ -38,7 +38,8 @@ class Statement(NamedTuple):
 
 
 class Declaration(NamedTuple):
-    """By `space`: "in", "out" or "value" for parameters, "local" or "private" for an array of `size`, "let" or "mutable"."""
+    """By `space`: "in", "out" or "value" for parameters, "local" or "private" for an array of `size`,
+    "let" or "mutable"."""
 
     name: str
     space: str

@@ -107,11 +107,11 @@ class RegisterStencil(_Stencil):
             for part in itertools.product(*(range(v.extent) for v in stage.vars if not isinstance(v.name, Window))):
                 zero = m.widen(m.constant(0, stage.dtype), lanes)
                 kept[stage, part] = [m.variable("line", zero) for _ in range(self.ages[stage])]
-        with self._slide(at) as (line, row):
+        with self._slide(at) as (line, front):
             self.lines = {part: [m.read(variable) for variable in variables] for part, variables in kept.items()}
             self.moved: dict[tuple[Value, tuple[int, ...]], Value] = {}
             for stage in self.stages:
-                points = [point for k in range(self.sliding.unroll) for point in self._held(stage, row, k)]
+                points = [point for k in range(self.sliding.unroll) for point in self._held(stage, front, k)]
                 self._exchange(stage, [env for _, env in points])
                 for (part, _), value in zip(
                     points, self.compute(stage.args[0], [env for _, env in points]), strict=True
@@ -119,11 +119,11 @@ class RegisterStencil(_Stencil):
                     self.lines[stage, part].append(m.widen(value, lanes))
             for store in self.formula.stores:
                 for k in range(self.sliding.unroll):
-                    envs = [env for _, env in self._held(store, row, k)]
+                    envs = [env for _, env in self._held(store, front, k)]
                     self._exchange(store, envs)
                     self._store(store, envs, m.apply("bitwise_and", inside, m.nonnegative(line + k)))
-            for part, variables in kept.items():
-                for variable, value in zip(variables, self.lines[part][self.sliding.unroll :], strict=True):
+            for key, variables in kept.items():
+                for variable, value in zip(variables, self.lines[key][self.sliding.unroll :], strict=True):
                     m.assign(variable, value)
 
     def _held(self, binder: Term, row: Index, line: int) -> Iterator[tuple[tuple[int, ...], Env]]:
@@ -232,11 +232,11 @@ class CacheStencil(_Stencil):
         for binder in sorted((*self.stages, *self.formula.stores), key=lambda b: (b.kind == "store", b.phase)):
             key = (binder.phase, *windows(binder).values()) if binder.kind == "tile" else ()
             sweeps.setdefault(key, []).append(binder)
-        with self._slide(at) as (self.line, row):
+        with self._slide(at) as (self.line, front):
             for binders in sweeps.values():
                 early = self._window(binders[0], self.stream).width
                 with m.when(m.nonnegative(self.line + early + (self.sliding.unroll - 1))):
-                    self._fill(binders, row)
+                    self._fill(binders, front)
 
     def _span(self, binder: Term, row: Var) -> int:
         """How much of an axis a binder computes. A stage rounds that up to whole vectors."""

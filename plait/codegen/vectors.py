@@ -21,7 +21,7 @@ class Vectors(Builder):
         self.target = target
 
     def constant(self, number: Any, dtype: DType) -> Value:
-        value = np.array(number).astype(dtype)[()]
+        value: Any = np.array(number).astype(dtype)[()]
         # The rest stay out of the kernel's structure, as they may be sizes: a mean's divisor, for one.
         if dtype.itemsize < INT32.itemsize or value in (0, 1, -1) or not np.isfinite(value):
             return self.leaf("c", arithmetic.constant(value).template, dtype, number=value)

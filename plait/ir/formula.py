@@ -31,6 +31,7 @@ class Term:
     - part: value number `param` of the fold `args[0]`.
     - tile: `args[0]` for every setting of `vars`, computed once and kept close by.
     - recall: the tile `args[0]` at the position `index`.
+    - routine: the Routine node `param` as a whole, of `args`, each at the `fresh_point` of its operand's shape.
     - store: writes `args[0]` to the tensor `param` at the address `index[0]`, for every setting of `vars`.
 
     The terms that data-dependent indices need come last among `args`.
@@ -66,7 +67,7 @@ def term(
     new.kind, new.dtype, new.index, new.vars, new.param = kind, dtype, index, vars, param
     data = [atom.value for part in index for atom in part.atoms() if isinstance(atom, Data)]
     new.args = (*args, *dict.fromkeys(data))
-    new.free = frozenset().union(*(part.free for part in (*new.args, *index))).difference(vars)
+    new.free = frozenset().union(*[arg.free for arg in new.args], *[part.free for part in index]).difference(vars)
     inner = dict.fromkeys(binder for arg in new.args for binder in arg.binders if binder.free.isdisjoint(vars))
     new.binders = (*inner, new) if kind in BINDERS else tuple(inner)
     new.phase = max((binder.phase for binder in inner), default=0) + (kind in BINDERS)

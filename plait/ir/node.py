@@ -60,6 +60,11 @@ class Primitive:
         return f"{self.label}[{parameters}]"
 
 
+@dataclass(frozen=True)
+class Routine(Primitive):
+    """A primitive with one result that fuses with nothing, and has kernels of its own."""
+
+
 class Node:
     """An immutable SSA value, compared by identity. A node with several results is read through `Result` nodes."""
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from plait.ir.formula import volume
 from plait.ir.index import Index, Point, Var
-from plait.ir.node import Node
+from plait.ir.node import Node, Routine
 from plait.ir.options import GroupLimits
 from plait.ir.primitives import Concatenate, Reduce, Update
 from plait.ir.schedule import ceil_div
@@ -53,6 +53,8 @@ class Admission:
 
     def plan(self, node: Node, draft: Draft, sites: Collection[Site], stored: bool = False) -> Plan | str:
         """How `draft` would compute `node` at `sites`, or why it should not. Nothing is changed."""
+        if draft.alone or isinstance(node.op, Routine):
+            return f"a {(next(iter(draft.stores)) if draft.alone else node).op.label} stands alone"
         components = len(draft.components) + (folded(node) not in draft.components)
         operands = len(draft.operands) + len(folded(node).args)
         if refusal := self.over_limits(components, len(draft.stores) + stored, operands):

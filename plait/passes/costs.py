@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from plait.ir.elementwise import OPERATIONS
 from plait.ir.graph import Graph
-from plait.ir.node import Node
+from plait.ir.node import Node, Routine
 from plait.ir.primitives import (
     Cast,
     Concatenate,
@@ -105,7 +105,9 @@ def cones(graph: Graph) -> dict[Node, Cone]:
             else:
                 instructions, leaves = instructions + cone.instructions, leaves | cone.leaves
                 reduction = reduction or cone.reduction
-        if len(leaves) > _MOST_LEAVES:
+        if isinstance(node.op, Routine):
+            leaves, instructions, reduction = frozenset([node]), 1, None
+        elif len(leaves) > _MOST_LEAVES:
             leaves, instructions = frozenset([node]), max(instructions, 1e3)
         constant = all(found[arg].constant for arg in node.args)
         found[node] = Cone(min(instructions * length, 1e9), leaves, node if length > TINY else reduction, constant)

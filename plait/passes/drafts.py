@@ -53,6 +53,8 @@ class Draft:
     """Whether a reduction's result is used along the row that it came from, so that rows cannot be split."""
     product: bool = False
     """Whether a wide contraction sets its schedule."""
+    alone: bool = False
+    """Whether it is a routine."""
     unscored: Context = ()
     """While it holds attention that lacks the product of queries and keys: the loops around the scores."""
     readers: set[Draft] = field(default_factory=set)

@@ -13,7 +13,7 @@ from plait.ir.build import is_reshape, through_views
 from plait.ir.formula import volume
 from plait.ir.graph import Graph, post_order
 from plait.ir.index import Point, axes_of
-from plait.ir.node import Node
+from plait.ir.node import Node, Routine
 from plait.ir.options import GroupLimits
 from plait.ir.primitives import Input, Iota, Literal, Result, SoftmaxProduct, View
 from plait.passes import halos
@@ -99,11 +99,11 @@ class _Fuser:
             accepted = {draft: plan for draft, plan in plans.items() if isinstance(plan, Plan)}
             reason = next((plan for plan in plans.values() if isinstance(plan, str)), "")
             housed = len(needs) > 1 and self._home(node, needs, stage) is not None
-            if not reason and self.admission.repeating_pays(node, accepted.values(), housed):
-                if all(plan.tile or len(needs[draft]) <= _MOST_SITES for draft, plan in accepted.items()):
-                    for draft, plan in accepted.items():
-                        self._add(node, draft, list(needs[draft]), plan)
-                    return
+            few = all(plan.tile or len(needs[draft]) <= _MOST_SITES for draft, plan in accepted.items())
+            if few and not reason and self.admission.repeating_pays(node, accepted.values(), housed):
+                for draft, plan in accepted.items():
+                    self._add(node, draft, list(needs[draft]), plan)
+                return
             reason = reason or "computing it at each use would cost more than storing it"
         self._store(node, needs, stage, reason)
 
@@ -158,7 +158,7 @@ class _Fuser:
         """Make `node` a component of `draft`, and note what that needs in turn."""
         draft.components[folded(node)] = None
         draft.operands.discard(node)
-        draft.rows = plan.rows
+        draft.rows, draft.alone = plan.rows, isinstance(node.op, Routine)
         draft.whole_rows |= plan.whole_rows
         if plan.tile is not None:
             draft.tiles[node] = plan.tile
@@ -210,7 +210,7 @@ class _Fuser:
         return needs
 
     def _can_merge(self, host: Draft, guest: Draft, shared: set[Point]) -> bool:
-        if host.stage != guest.stage or host.product or guest.product:
+        if host.stage != guest.stage or host.product or guest.product or host.alone or guest.alone:
             return False
         sizes = len(host.components | guest.components), len(host.stores) + len(guest.stores)
         if self.admission.over_limits(*sizes, len(host.operands | guest.operands)):

@@ -9,7 +9,7 @@ from plait.ir.graph import Graph
 from plait.ir.node import Node
 from plait.ir.options import GroupLimits
 from plait.ir.schedule import Group, Nest
-from plait.passes import products, stencils
+from plait.passes import products, routines, stencils
 from plait.passes.drafts import Draft
 from plait.passes.fuse import Partition, fuse
 from plait.passes.keeping import keep_rows, pack_points
@@ -38,7 +38,9 @@ class Grouping:
     def groups(self, draft: Draft, profile: Profile) -> list[Group]:
         """The kernels of one draft: a single one, unless a reduction is split."""
         formula = lower(draft, self.precision)
-        if draft.halos:
+        if draft.alone:
+            nests = routines.plan(formula, profile)
+        elif draft.halos:
             nests = [Nest(formula, stencils.schedule(formula, profile))]
         elif product := products.schedule(formula, profile, self.fast_math):
             plan, chunks = product

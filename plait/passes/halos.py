@@ -25,7 +25,7 @@ class Stage(NamedTuple):
 
 def stage(node: Node, draft: Draft, points: Collection[Point], profile: Profile) -> Stage | str | None:
     """The node as a stage, or why the stencil is deep enough without it. None if the points are not shifts."""
-    if draft.folds or draft.product or len(draft.tiles) > len(draft.halos) or any(map(lookups, points)):
+    if draft.folds or draft.product or draft.alone or len(draft.tiles) > len(draft.halos) or any(map(lookups, points)):
         return None
     general: list[Index | None] = []
     lags: dict[Var, tuple[int, int]] = {}

@@ -16,7 +16,7 @@ _MOST_ARGUMENTS = 64
 
 def _is_small(group: Group, profile: Profile) -> bool:
     (nest,), size = group.nests, group.group_size
-    if nest.schedule.family in ("stencil", "contraction") or group.tiles or size & (size - 1):
+    if nest.schedule.family not in ("map", "reduce", "pairwise") or group.tiles or size & (size - 1):
         return False
     return max(profile.moving(group.traffic), profile.computing(work(nest.formula.terms))) < profile.launch
 

@@ -7,7 +7,7 @@ from plait.ir.build import through_views
 from plait.ir.formula import Formula, Term, term
 from plait.ir.graph import post_order
 from plait.ir.index import Data, Index, Point, flatten
-from plait.ir.node import Node
+from plait.ir.node import Node, Routine
 from plait.ir.primitives import (
     Cast,
     Concatenate,
@@ -50,8 +50,9 @@ class _Lowering:
 
     def formula(self) -> Formula:
         roots = {node: through_views(node, point) for node, point in self.draft.stores.items()}
-        for node, point in post_order(roots.values(), self._operands):
-            self.terms[node, point] = self._term(node, point)
+        wanted: list[tuple[Node, Point | None]] = list(roots.values())
+        for read in post_order(wanted, self._operands):
+            self.terms[read] = self._term(*read)
         stores = []
         for node, point in self.draft.stores.items():
             inner = tuple(var for var in variables_of(point) if var not in self.draft.rows)
@@ -108,6 +109,8 @@ class _Lowering:
             return _apply(op.name, dtype, *args, precision=self.precision(node))
         if isinstance(op, Cast):
             return _cast(args[0], dtype)
+        if isinstance(op, Routine):
+            return term("routine", dtype, *args, param=node)
         if isinstance(op, Gather):
             return args[0]
         if isinstance(op, Result):
@@ -115,15 +118,15 @@ class _Lowering:
         if isinstance(op, SoftmaxProduct):
             one = term("literal", dtype, param=Literal.of(1, dtype))
             fold = term("fold", dtype, args[0], one, args[1], vars=found.loop, param="attend")
-            parts = (term("part", dtype, fold, param=position) for position in (2, 1))
-            return _apply("divide", dtype, *parts, precision="sum")
+            ratio = (term("part", dtype, fold, param=position) for position in (2, 1))
+            return _apply("divide", dtype, *ratio, precision="sum")
         if isinstance(op, Contraction):
             wide = FLOAT32 if dtype == FLOAT16 else dtype
             total = term("fold", wide, *(_cast(arg, wide) for arg in args), vars=found.loop, param="dot")
             return _cast(term("part", wide, total, param=0), dtype)
         if isinstance(op, Reduce):
             dot = op.combiner == "sum" and args[0].kind == "apply" and args[0].param[0] == "multiply"
-            parts, combiner = (args[0].args, "dot") if dot else (args, op.combiner)
+            parts, combiner = (args[0].args, "dot") if dot else (tuple(args), op.combiner)
             fold = term("fold", dtype, *parts, vars=found.loop, param=combiner)
             return fold if len(node.specs) > 1 else term("part", dtype, fold, param=0)
         if isinstance(op, Concatenate):

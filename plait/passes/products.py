@@ -68,8 +68,8 @@ def schedule(formula: Formula, profile: Profile, fast_math: bool) -> tuple[Sched
         b: (Split(b.vars, unroll=volume(b.vars)),) * bool(b.vars) for b in formula.of_kind("fold") if not is_long(b)
     }
     if deeper:
-        plan = _attention(fold, deeper, shape, profile)
-        return plan and (replace(plan, inner={**small, **plan.inner}), 1)
+        streamed = _attention(fold, deeper, shape, profile)
+        return (replace(streamed, inner={**small, **streamed.inner}), 1) if streamed else None
     if min(shape.sizes[1:3]) <= SHORT // 2 or fold.dtype.kind == "b":
         return None
     operands = _narrowed(fold.args)
@@ -104,7 +104,7 @@ def _stretches(tiles: int, most: int) -> int:
 
 
 def _in_cache(formula: Formula, tiling: Tiling, shape: Shape, profile: Profile) -> tuple[Schedule, int]:
-    batch, height, width, depth = shape.sizes
+    batch, _, width, depth = shape.sizes
     itemsize, room = max(tiling.dtype.itemsize, 4), min(profile.target.local_bytes, 4 * profile.row_bytes) * 31 // 32
     unroll, vectors, lanes = _register_tile(tiling.dtype, width, profile)
     rows, columns = Split(shape.rows, unroll=unroll), Split(shape.columns, lanes, vectors)
@@ -294,6 +294,6 @@ def _attention(fold: Term, deeper: list[Term], shape: Shape, profile: Profile) -
 _ATTENTION = {
     "fma": ((16, 8), (8, 4, 2), (64, 32, 16)),
     "mma": ((32,), (4, 2), (64, 32)),
-    "wgmma": ((64, 32), (2,), (128, 64)),
+    "wgmma": ((32, 64), (2,), (128, 64)),
 }
 """The work-items down a block of queries, the rows that each holds, and the keys in a tile."""

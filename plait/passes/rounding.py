@@ -23,9 +23,9 @@ def _feeds_decision(node: Node, context: Context) -> bool:
         user = pending.pop()
         if isinstance(user.op, View):
             pending += context.graph.users[user]
-        elif isinstance(user.op, Cast) and user.dtype.kind != "f":
-            return True
-        elif (name := name_of(user)) and (name in _ROUNDINGS or OPERATIONS[name].result == BOOL):
+        elif (isinstance(user.op, Cast) and user.dtype.kind != "f") or (
+            (name := name_of(user)) and (name in _ROUNDINGS or OPERATIONS[name].result == BOOL)
+        ):
             return True
     return False
 

@@ -328,8 +328,8 @@ class _Scheduler:
                 (Split(last, lanes, unroll), side) if square else (side,) * bool(slow) + (Split(last, lanes, unroll),)
             )
         slots = self.profile.busy * self.profile.group_size // 2 if top else threads
-        unroll = min(self.profile.registers / 2 / held, self.profile.unroll, 2 * _MOST_CODE / size)
-        unroll = floor_power(min(unroll, volume(last), volume(everything) * min(length / 4, threads) / slots))
+        most = min(self.profile.registers / 2 / held, self.profile.unroll, 2 * _MOST_CODE / size)
+        unroll = floor_power(min(most, volume(last), volume(everything) * min(length / 4, threads) / slots))
         team = min(ceil_power(slots * unroll / volume(everything)), floor_power(length / 4), threads)
         if square:
             self._loops(long, 1, 1, False, copies * unroll * side.unroll)

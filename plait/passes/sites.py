@@ -11,7 +11,7 @@ import numpy as np
 
 from plait.ir.build import broadcast_point, through_views
 from plait.ir.index import Data, Index, Point, Var
-from plait.ir.node import Node
+from plait.ir.node import Node, Routine
 from plait.ir.primitives import Concatenate, Contraction, Gather, Iota, Reduce, Update
 
 Read = tuple[Node, Point]
@@ -63,6 +63,8 @@ def lookups(point: Point) -> list[Lookup]:
 
 def reads(node: Node, point: Point) -> Reads:
     op, args = node.op, node.args
+    if isinstance(op, Routine):
+        return Reads([through_views(arg, fresh_point(arg.shape)) for arg in args])
     if isinstance(op, Gather):
         indices = [through_views(arg, broadcast_point(point, arg.shape)) for arg in args[1:]]
         at_source = tuple(

@@ -109,7 +109,7 @@ def test_a_kernel_shows_its_loopy_form():
 
 
 def test_a_device_without_float64_is_refused_with_the_way_out():
-    with pytest.raises(TypeError, match="no float64. Cast"):
+    with pytest.raises(TypeError, match=r"no float64\. Cast"):
         lowered(np.exp, (3,), dtype=np.float64, target=Target("gpu", float64=False)).explain()
 
 
