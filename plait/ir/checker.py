@@ -4,7 +4,7 @@ from plait.ir.graph import Graph
 from plait.ir.index import Var
 from plait.ir.node import IRError, Node, require
 from plait.ir.primitives import Input, Result, View
-from plait.ir.regions import Loop
+from plait.ir.regions import Loop, Region
 from plait.ir.spec import Extent
 
 
@@ -33,5 +33,5 @@ def _check_node(node: Node, counters: frozenset[Var]) -> None:
             # Bounds are exact only where each variable appears once, as it does in an affine index.
             if all(isinstance(atom, Var) for atom in index.terms):
                 require(index.low >= 0 and index.high < extent, f"{index} leaves range({extent})")
-    if isinstance(op, Loop):
-        check(op.body, counters | {op.counter})
+    for graph in op.graphs.values() if isinstance(op, Region) else ():
+        check(graph, counters | {op.counter} if isinstance(op, Loop) else counters)

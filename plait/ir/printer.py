@@ -17,13 +17,14 @@ def _types(node: Node) -> str:
 
 
 def text(graph: Graph, sources: bool = True) -> str:
-    """One line for each node; the body of a region is indented under it."""
+    """One line for each node; the graphs of a region are indented under it."""
     ids, lines = graph.ids, []
     for node in graph:
         line = " ".join([f"%{ids[node]}: {_types(node)} = {node.op}", *(f"%{ids[arg]}" for arg in node.args)])
         lines.append(f"{line:<72}  # {node.source}" if sources and node.source else line)
-        if (body := getattr(node.op, "body", None)) is not None:
-            lines.append(textwrap.indent(text(body, sources), "    "))
+        graphs = getattr(node.op, "graphs", {})
+        for name, inner in graphs.items():
+            lines += [f"  {name}:"] * (len(graphs) > 1) + [textwrap.indent(text(inner, sources), "    ")]
     return "\n".join([*lines, "return " + ", ".join(f"%{ids[node]}" for node in graph.outputs)])
 
 

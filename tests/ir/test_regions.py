@@ -9,7 +9,7 @@ from plait.ir.graph import Graph
 from plait.ir.index import Index, Var, axes_of
 from plait.ir.node import Node
 from plait.ir.primitives import Contraction, Iota, Reduce, View
-from plait.ir.regions import Loop
+from plait.ir.regions import Branch, Loop, While
 from plait.ir.spec import INT64, Extent
 from tests.ir.graphs import argument, assert_same, numbered, run
 
@@ -78,3 +78,38 @@ def test_an_extent_is_its_upper_bound_and_prints_exactly():
     extent = Extent(Index.of(Var("t", 4)) * 2 + 1)
     assert (int(extent), argument((extent, 2)).spec.nbytes) == (7, 56)
     assert str(argument((extent, 2)).spec) == "float32[2*t + 1, 2]"
+
+
+def graph_of(function, *specs):
+    inputs = tuple(argument(spec.shape, spec.dtype, f"v{i}") for i, spec in enumerate(specs))
+    return Graph(inputs, function(*inputs))
+
+
+@given(st.integers(0, 5), st.booleans())
+def test_rows_are_scanned_and_stacked_at_the_counter(trips, reverse):
+    def running_sums(total, rows):
+        body = graph_of(lambda total, row: (build.apply("add", total, row),) * 2, total, total)
+        return Node(Loop(Var("t", trips), body, scanned=1, stacked=1, reverse=reverse), total, rows)
+
+    rows, order = numbered((trips, 2)), slice(None, None, -1 if reverse else 1)
+    total, sums = run(running_sums, np.zeros(2, int), rows)
+    assert_same(total, rows.sum(0))
+    assert_same(sums, rows[order].cumsum(0)[order])
+
+
+def test_each_member_of_a_batch_stops_by_itself():
+    def doubled_past(x, limit):
+        test = graph_of(
+            lambda x, limit: (build.apply("less", build.view(x, (2,), (*axes_of((2,)), Index())), limit),), x, limit
+        )
+        return Node(While(test, graph_of(lambda x, limit: (build.apply("add", x, x),), x, limit)), x, limit)
+
+    assert_same(run(doubled_past, np.array([[1, 2, 3], [5, 1, 0]]), np.array(8)), np.array([[8, 16, 24], [10, 2, 0]]))
+
+
+@given(st.booleans())
+def test_a_branch_runs_one_side(flag):
+    def signed(flag, x):
+        return Node(Branch(graph_of(lambda x: (x,), x), graph_of(lambda x: (build.apply("negative", x),), x)), flag, x)
+
+    assert run(signed, np.array(flag), np.array(3)) == (3 if flag else -3)
