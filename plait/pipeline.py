@@ -19,7 +19,7 @@ from plait.ir.program import Program
 from plait.ir.schedule import Group
 from plait.ir.spec import FLOAT64
 from plait.ir.target import Target
-from plait.passes import attention, movement, rounding, simplify, substitute
+from plait.passes import attention, layouts, movement, rounding, simplify, substitute
 from plait.passes.grouping import Grouping
 from plait.passes.launches import share_launches
 from plait.passes.profiles import Profile, profile_of
@@ -100,7 +100,12 @@ def compile_graph(graph: Graph, target: Target, options: Options, measure: Measu
     profile = profile_of(target)
     graph, substitutions = optimise(graph, profile)
     _require_dtypes(graph, target)
-    grouping = Grouping.of(graph, profile, options.limits or profile.limits, options.fast_math)
+    limits = options.limits or profile.limits
+    graph = layouts.arrange(layouts.halve_products(graph) if options.float16 else graph, profile)
+    if options.float16:
+        graph = layouts.halve_stored(graph, Grouping.of(graph, profile, limits, False).partition.reasons)
+        graph, _ = rewrite(graph, [simplify.skip_exact_cast], profile)
+    grouping = Grouping.of(graph, profile, limits, options.fast_math)
     make = partial(generate, graph, grouping.partition.results, target=target, bake=options.tune > 0)
     if options.tune and measure:
         from plait.tuning import tune  # Its progress bar takes long to import.

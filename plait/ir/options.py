@@ -25,8 +25,9 @@ class Options:
     limits: GroupLimits | None = None
     """None takes the target's limits. Given limits are never raised."""
     fast_math: bool = False
-    """Allow approximate division and elementary functions."""
+    """Allow approximate division and elementary functions, and TF32 products."""
     float16: bool = False
+    """Run wide float32 products and large stored intermediates in float16, accumulating in float32."""
     tune: int = 0
     """From 1 to 3, how hard to search for schedules on the device."""
     debug_callback: Callable[..., Any] | None = None
@@ -37,7 +38,5 @@ class Options:
             raise TypeError(f"limits must be a plait.GroupLimits or None, not {self.limits!r}")
         if self.tune not in range(4):
             raise ValueError(f"tune must be 0, 1, 2 or 3, not {self.tune!r}")
-        if self.float16:
-            raise NotImplementedError("Options(float16=True) is not supported yet; cast the arrays to float16 instead")
         if self.debug_callback is not None and not callable(self.debug_callback):
             raise TypeError(f"debug_callback must be callable, not {self.debug_callback!r}")

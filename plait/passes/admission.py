@@ -10,7 +10,7 @@ from plait.ir.formula import volume
 from plait.ir.index import Index, Point, Var
 from plait.ir.node import Node, Routine
 from plait.ir.options import GroupLimits
-from plait.ir.primitives import Concatenate, Reduce, Update
+from plait.ir.primitives import Cast, Concatenate, Reduce, Update
 from plait.ir.schedule import ceil_div
 from plait.passes import halos
 from plait.passes.costs import SHORT, TINY, Cone, folded, is_padding, is_wide_product, length_of
@@ -55,6 +55,8 @@ class Admission:
         """How `draft` would compute `node` at `sites`, or why it should not. Nothing is changed."""
         if draft.alone or isinstance(node.op, Routine):
             return f"a {(next(iter(draft.stores)) if draft.alone else node).op.label} stands alone"
+        if isinstance(node.op, Cast) and node.dtype == node.args[0].dtype:
+            return "it is laid out for a product"
         components = len(draft.components) + (folded(node) not in draft.components)
         operands = len(draft.operands) + len(folded(node).args)
         if refusal := self.over_limits(components, len(draft.stores) + stored, operands):

@@ -15,10 +15,10 @@ from plait.ir.graph import Graph, post_order
 from plait.ir.index import Point, axes_of
 from plait.ir.node import Node, Routine
 from plait.ir.options import GroupLimits
-from plait.ir.primitives import Input, Iota, Literal, Result, SoftmaxProduct, View
+from plait.ir.primitives import Cast, Input, Iota, Literal, Result, SoftmaxProduct, View
 from plait.passes import halos
 from plait.passes.admission import Admission, Plan
-from plait.passes.costs import TINY, cones, folded, is_wide_product, length_of
+from plait.passes.costs import TINY, cones, folded, is_padding, is_wide_product, length_of
 from plait.passes.drafts import Context, Draft, Site
 from plait.passes.profiles import Profile
 from plait.passes.sites import free_in, fresh_point, lookups, reads, variables_of
@@ -78,7 +78,8 @@ class _Fuser:
     def _is_prepared(self, node: Node) -> bool:
         """Whether to compute the node once and keep it: it is constant, and not much larger than what it comes from."""
         cone = self.admission.cones[node]
-        return cone.constant and 0 < node.spec.nbytes <= TINY * cone.nbytes
+        widens = isinstance(node.op, Cast) and is_padding(node)
+        return cone.constant and not widens and 0 < node.spec.nbytes <= TINY * cone.nbytes
 
     def _place(self, node: Node) -> None:
         needs = self._merge_readers(node)

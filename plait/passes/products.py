@@ -40,6 +40,11 @@ def _in_memory_order(variables: Iterable[Var], terms: Iterable[Term]) -> Run:
     return tuple(sorted(variables, key=lambda var: -main.step(var))) if main else variables
 
 
+def _lies_along(terms: Iterable[Term], run: Run) -> bool:
+    main = heaviest(accesses(terms))
+    return main is not None and main.fastest(sorted(main.address.free, key=str)) in run
+
+
 def _narrowed(operands: Iterable[Term]) -> tuple[Term, ...]:
     """The operands as float16, if they all are that before they are widened."""
     operands = tuple(operands)
@@ -73,8 +78,10 @@ def schedule(formula: Formula, profile: Profile, fast_math: bool) -> tuple[Sched
     if min(shape.sizes[1:3]) <= SHORT // 2 or fold.dtype.kind == "b":
         return None
     operands = _narrowed(fold.args)
-    main = heaviest(accesses(formula.stores))
-    if main and main.fastest(formula.rows) in shape.rows:
+    # Columns lie along the result's memory, unless a CPU would then have to gather what it packs.
+    flipped = _lies_along(formula.stores, shape.rows)
+    packs = [_lies_along(walk([operand]), own) for operand, own in zip(operands, shape[1:3], strict=True)]
+    if packs[0] if profile.target.is_cpu and packs[0] != packs[1] else flipped:
         shape, operands = shape._replace(rows=shape.columns, columns=shape.rows), operands[::-1]
     tiling = Tiling("vectors", fold, operands)
     if profile.target.is_cpu:

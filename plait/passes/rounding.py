@@ -4,11 +4,10 @@ Both are decided on the graph, so a value has the same bits in every kernel that
 """
 
 from plait.ir import build
-from plait.ir.elementwise import OPERATIONS
 from plait.ir.graph import Graph
 from plait.ir.node import Node
 from plait.ir.primitives import Cast, Contraction, Elementwise, Reduce, View
-from plait.ir.spec import BOOL, FLOAT32, FLOAT64
+from plait.ir.spec import FLOAT32, FLOAT64
 from plait.passes.rewrite import Context, Rule, rule
 from plait.passes.simplify import fold_constants, name_of, uniform_value
 
@@ -23,9 +22,7 @@ def _feeds_decision(node: Node, context: Context) -> bool:
         user = pending.pop()
         if isinstance(user.op, View):
             pending += context.graph.users[user]
-        elif (isinstance(user.op, Cast) and user.dtype.kind != "f") or (
-            (name := name_of(user)) and (name in _ROUNDINGS or OPERATIONS[name].result == BOOL)
-        ):
+        elif user.dtype.kind != "f" or name_of(user) in _ROUNDINGS:
             return True
     return False
 

@@ -34,7 +34,7 @@ def skip_exact_cast(node: Node, context: Context) -> Node | None:
     """A cast there and back, through a type that holds every value, changes nothing."""
     (middle,) = node.args
     if middle.dtype == node.dtype:
-        return middle
+        return None  # It stands for a copy.
     if isinstance(middle.op, Cast) and middle.args[0].dtype == node.dtype:
         widened = middle.dtype.itemsize > node.dtype.itemsize and np.can_cast(node.dtype, middle.dtype)
         return middle.args[0] if widened else None

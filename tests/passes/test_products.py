@@ -109,3 +109,64 @@ def test_attention_is_one_streaming_kernel(function, dtype, target):
 )
 def test_what_only_looks_like_attention_is_left_alone(function):
     assert "streaming_attention" not in lowered(function, *[(16, 1024, 64)] * 3).explain()
+
+
+def convolve(x, w):
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)]), (3, 3), (2, 3))
+    return np.einsum("nchwij,ocij->nohw", windows, w)
+
+
+def residual_block(weights):
+    for w in weights:
+        w.flags.writeable = False
+
+    def block(x):
+        x = np.maximum(convolve(x, weights[0]), 0)
+        return np.maximum(convolve(np.maximum(convolve(x, weights[1]) - 1, 0), weights[2]) + x, 0)
+
+    return block
+
+
+@given(st.sampled_from(["f2", "f4"]), st.sampled_from([(1, 24, 9, 7), (2, 32, 6, 6)]), targets(*TIERS))
+def test_convolutions_with_packed_weights(dtype, shape, target):
+    rng = np.random.default_rng(0)
+    weights = [(rng.random((shape[1], shape[1], 3, 3)) < 0.02).astype(dtype) for _ in range(3)]
+    exact(residual_block(weights), rng.integers(-1, 2, shape).astype(dtype), target=target)
+
+
+@pytest.mark.parametrize("target", [H100, ZEN], ids=["gpu", "cpu"])
+def test_a_convolution_fuses_its_padding_and_epilogue_and_its_weights_are_packed_once(target):
+    low = lowered(
+        residual_block([np.ones((64, 64, 3, 3), "f2") * k for k in (1, 2, 3)]),
+        (32, 64, 56, 56),
+        target=target,
+        dtype="f2",
+    )
+    run = [kernel for kernel in low.kernels if kernel.stage == "run"]
+    assert [kernel.name.split("_")[0] for kernel in run] == ["map", "contraction", "contraction", "contraction"]
+    assert run[1].outputs[0].shape == (32, 56, 56, 64)
+    assert len(run) < len(low.kernels)
+
+
+def perceptron(x, up, down):
+    return np.tanh(x @ up) @ down + x
+
+
+@pytest.mark.parametrize("target", ["own", "wgmma"])
+def test_the_float16_option_rounds_operands_and_intermediates(target):
+    rng = np.random.default_rng(0)
+    x, up, down = (rng.standard_normal(shape, "f4") / 8 for shape in ((100, 72), (72, 200), (200, 72)))
+
+    def rounded(a):
+        return a.astype("f2").astype("f4")
+
+    result = jit(perceptron, target, float16=True)(x, up, down)
+    assert result.dtype == np.float32
+    np.testing.assert_allclose(result, rounded(np.tanh(rounded(x) @ rounded(up))) @ rounded(down) + x, atol=4e-5)
+    assert np.abs(result - perceptron(x, up, down)).max() > 1e-4
+
+
+def test_the_float16_option_stores_float16_and_reaches_float16_tensor_cores():
+    low = lowered(perceptron, (4096, 1024), (1024, 4096), (4096, 1024), float16=True)
+    assert {node.dtype.name for kernel in low.kernels[:-1] for node in kernel.outputs} == {"float16"}
+    assert all("f32.f16.f16" in kernel.source for kernel in low.kernels if kernel.name.startswith("contraction"))

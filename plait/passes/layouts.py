@@ -1,0 +1,112 @@
+"""Chooses the form in which products find their operands: the order of axes in memory, and float16 where asked.
+
+A cast to a node's own type stands for a copy. Fusion stores it in place of the node, or prepares it if it is constant.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+
+import numpy as np
+
+from plait.ir import build
+from plait.ir.graph import Graph
+from plait.ir.index import Var
+from plait.ir.node import Node
+from plait.ir.primitives import Cast, Contraction, SoftmaxProduct, View
+from plait.ir.spec import FLOAT16, FLOAT32
+from plait.passes.costs import cones, is_padding, is_wide_product
+from plait.passes.profiles import Profile
+from plait.passes.sites import Read, free_in, fresh_point, reads
+
+_NARROWEST_CHANNELS = 8
+_SMALLEST_NARROWED = 4096
+"""Elements. Smaller intermediates are statistics and the like, which cost little and may not fit float16."""
+
+
+def _remade(graph: Graph, change: Callable[[Node, Node], Node]) -> Graph:
+    """The graph with each node, once its operands are done, passed through `change` beside its old self."""
+    new: dict[Node, Node] = {}
+    for old in graph:
+        args = tuple(new[arg] for arg in old.args)
+        if args == old.args:
+            node = old
+        elif isinstance(old.op, View):
+            node = build.view(args[0], old.shape, old.op.index)
+        else:
+            node = Node(old.op, *args, source=old.source)
+        new[old] = change(old, node)
+    return Graph(graph.inputs, tuple(new[node] for node in graph.outputs))
+
+
+def _unpadded(read: Read) -> Read:
+    while is_padding(read[0]):
+        read = max(reads(*read).operands, key=lambda operand: operand[0].size)
+    return read
+
+
+def _wanted_last(read: Read, depth: Collection[Var], other: Read, across: bool) -> int | None:
+    """The axis that should run along memory: a convolution's channels, or if `across` the product's columns."""
+    node, point = read
+    own = free_in(point).difference(depth, free_in(other[1]))
+    if not across and len(depth) == len(own) == 1:
+        return None  # Any engine takes a plain matrix either way round.
+    plain = [axis for axis, index in enumerate(point) if index.atom in (own if across else depth)]
+    axis = max(reversed(plain), key=lambda axis: node.shape[axis], default=None)
+    moves = axis is not None and node.shape[axis] >= _NARROWEST_CHANNELS and max(node.shape[axis + 1 :], default=1) > 1
+    return axis if moves else None
+
+
+def arrange(graph: Graph, profile: Profile) -> Graph:
+    """The graph in which convolutions find their channels last, and constant weights are packed for their engine."""
+    products = [node for node in graph if type(node.op) is Contraction and is_wide_product(node)]
+    facts, last = cones(graph) if products else {}, dict[Node, int]()
+    for product in products:
+        operands, depth = reads(product, fresh_point(product.shape))
+        left, right = map(_unpadded, operands)
+        for read, other in ((left, right), (right, left)):
+            is_kernel = len(depth) > 1 and all(index.atom or not index.terms for index in read[1]) and read is right
+            across = profile.target.is_cpu and (facts[read[0]].constant or is_kernel)
+            if (axis := _wanted_last(read, depth, other, across)) is not None and read[0] not in graph.outputs:
+                last.setdefault(read[0], axis)
+
+    def change(old: Node, node: Node) -> Node:
+        if old not in last:
+            return node
+        order = [axis for axis in range(len(old.shape)) if axis != last[old]] + [last[old]]
+        copy = Node(Cast(node.dtype), build.transpose(node, order), source=node.source)
+        return build.transpose(copy, np.argsort(order).tolist())
+
+    return _remade(graph, change) if last else graph
+
+
+def _rounded(node: Node) -> Node:
+    """`node` by way of float16. Views and padding stay above the rounding, so that a product still reads through them."""
+    if isinstance(node.op, Cast) and node.args[0].dtype == FLOAT16:
+        return node
+    return build.cast(_narrow(node), FLOAT32)
+
+
+def _narrow(node: Node) -> Node:
+    if isinstance(node.op, View) or (is_padding(node) and not isinstance(node.op, Cast)):
+        return Node(node.op, *map(_narrow, node.args), source=node.source)
+    return node.args[0] if isinstance(node.op, Cast) and node.args[0].dtype == FLOAT16 else build.cast(node, FLOAT16)
+
+
+def halve_products(graph: Graph) -> Graph:
+    """The graph in which wide float32 products take float16 operands. They still accumulate in float32."""
+
+    def change(old: Node, node: Node) -> Node:
+        if node.dtype != FLOAT32 or not is_wide_product(node):
+            return node
+        first = node.args[0] if isinstance(node.op, SoftmaxProduct) else _rounded(node.args[0])
+        return Node(node.op, first, _rounded(node.args[1]), source=node.source)
+
+    return _remade(graph, change)
+
+
+def halve_stored(graph: Graph, stored: Collection[Node]) -> Graph:
+    """The graph in which the large float32 nodes among `stored` pass from kernel to kernel as float16."""
+    chosen = {node for node in stored if node.dtype == FLOAT32 and node.size >= _SMALLEST_NARROWED}
+    chosen -= {node.args[0] if isinstance(node.op, View) else node for node in graph.outputs}
+    return _remade(graph, lambda old, node: build.cast(build.cast(node, FLOAT16), FLOAT32) if old in chosen else node)
