@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from plait import nn as nn
     from plait.api.array import Array, device_put
     from plait.api.debugging import stop_at_nan
     from plait.api.executable import Executable
@@ -38,6 +39,7 @@ _HOMES = {
     "runtime.execution": ("WorkingMemory",),
     "runtime.profiling": ("profile",),
 }
+_PACKAGES = ("nn",)
 
 __all__ = [
     "Array",
@@ -67,6 +69,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
+    if name in _PACKAGES:
+        return importlib.import_module(f"plait.{name}")
     for home, names in _HOMES.items():
         if name in names:
             return globals().setdefault(name, getattr(importlib.import_module(f"plait.{home}"), name))
@@ -74,4 +78,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+    return sorted({*globals(), *__all__, *_PACKAGES})
