@@ -26,6 +26,7 @@ Allocator = Callable[[int], tuple[Any, Bytes | None]]
 """Gives a buffer of so many bytes, and its memory if the host can reach that."""
 
 ALIGNMENT = 128
+_STAGGERED = 64 * 1024
 _BUSY_BLOCKS = 8  # With this many free blocks of one size still in flight, waiting for one beats making another.
 _STATUS = cl.event_info.COMMAND_EXECUTION_STATUS
 _serials = itertools.count()
@@ -209,10 +210,13 @@ class Pool:
 
 def host_allocator(context: Any) -> Allocator:
     """Host memory that a CPU device uses in place."""
+    # Arrays that start at the same place in a page compete for cache sets, which slowed a kernel over seven by a third.
+    staggers = itertools.cycle(k * 35 * ALIGNMENT % _STAGGERED for k in range(32))
 
     def allocate(nbytes: int) -> tuple[Any, Bytes]:
-        raw = np.empty(nbytes + ALIGNMENT, np.uint8)
-        start = -raw.ctypes.data % ALIGNMENT
+        boundary, stagger = (_STAGGERED, next(staggers)) if nbytes >= 16 * _STAGGERED else (ALIGNMENT, 0)
+        raw = np.empty(nbytes + boundary, np.uint8)
+        start = (stagger - raw.ctypes.data) % boundary
         host = raw[start : start + nbytes]
         return cl.Buffer(context, cl.mem_flags.USE_HOST_PTR, 0, host), host
 
