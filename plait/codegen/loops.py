@@ -90,7 +90,7 @@ class NestEvaluator(Evaluator):
     def __init__(self, m: Machine, tensors: Mapping[Node, Tensor], nest: Nest) -> None:
         super().__init__(m, tensors)
         self.formula, self.schedule = nest.formula, nest.schedule
-        self.exchange = Exchange(m)
+        self.exchange, m.streams = Exchange(m), nest.schedule.streams
         self.results: dict[tuple[Any, ...], tuple[Any, Any]] = {}
         """For each job that has run: the scope that it ran in, and its state or its tile."""
         self.storage: dict[tuple[int, int], Tensor] = {}

@@ -35,6 +35,8 @@ class Machine(Halves):
         super().__init__(target, group_size, index_dtype)
         self._values: dict[Var, Value] = {}
         self._variables: dict[tuple[Value, int], Var] = {}
+        self.streams = False
+        """Whether large results go past the cache."""
         self.thread = self.named(self.leaf("name", "thread", index_dtype), group_size)
 
     def named(self, value: Value, extent: int) -> Index:

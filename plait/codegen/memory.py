@@ -8,13 +8,15 @@ from functools import cache
 from typing import NamedTuple
 
 from plait.codegen import arithmetic
-from plait.codegen.ctext import Code, storage_dtype, type_name
+from plait.codegen.ctext import Code, storage_dtype, swizzle, type_name
 from plait.codegen.machine import Machine, lane_index, lane_of
 from plait.codegen.statements import Value
 from plait.ir.index import ZERO, Index, Op, Var, combine, variables
 from plait.ir.spec import DType
 
 _WIDEST_SHUFFLED_STRIDE = 4
+_SMALLEST_STREAMED = 2 << 20
+_STREAMED_PIECE = 32
 
 
 class Tensor(NamedTuple):
@@ -36,14 +38,24 @@ def load(m: Machine, tensor: Tensor, address: Index) -> Value:
     if stride is None:
         return _gather(m, tensor, address, lane)
     first = address - Index.of(lane) * stride
+    if m.target.is_cpu and stride == 1 and tensor.space == "local" and (first - first.offset).multiple_of(lanes):
+        # Two aligned loads, which neighbours share, and a shuffle beat one load that straddles cache lines.
+        return _from_windows(m, tensor, first - first.offset % lanes, first, stride, lanes)
     if stride == 1 and (m.target.is_cpu or (_is_aligned(m, tensor, first, lanes) and _fits(tensor, first, lanes))):
         return _vector(m, tensor, first, lanes)
     if m.target.is_cpu and abs(stride) <= _WIDEST_SHUFFLED_STRIDE:
         # The channels of interleaved data all come from the same few vectors.
         start = (first if stride > 0 else first + stride * (lanes - 1)) - first.offset % abs(stride)
-        places = [divmod(first.offset + k * stride - start.offset, lanes) for k in range(lanes)]
-        return m.pack([m.lane(_vector(m, tensor, start + window * lanes, lanes), k) for window, k in places])
+        return _from_windows(m, tensor, start, first, stride, lanes)
     return _gather(m, tensor, address, lane)
+
+
+def _from_windows(m: Machine, tensor: Tensor, start: Index, first: Index, stride: int, lanes: int) -> Value:
+    """A vector picked out of the whole vectors that follow `start`."""
+    if (start, stride) == (first, 1):
+        return _vector(m, tensor, first, lanes)
+    places = [divmod(first.offset + k * stride - start.offset, lanes) for k in range(lanes)]
+    return m.pack([m.lane(_vector(m, tensor, start + window * lanes, lanes), k) for window, k in places])
 
 
 def _gather(m: Machine, tensor: Tensor, address: Index, lane: Var) -> Value:
@@ -158,4 +170,26 @@ def store(m: Machine, tensor: Tensor, items: Iterable[tuple[Index, Value]]) -> N
 def _write(m: Machine, tensor: Tensor, first: Index, value: Value) -> None:
     dtype, lanes = tensor.dtype, value.lanes
     code = arithmetic.store(dtype, lanes, m.target, _is_aligned(m, tensor, first, lanes), tensor.space)
+    is_large = tensor.space == "global" and tensor.size * dtype.itemsize >= _SMALLEST_STREAMED
+    if m.streams and is_large and lanes * dtype.itemsize >= _STREAMED_PIECE:
+        code = _streaming_store(storage_dtype(dtype), lanes)
     m.do(code, lvalue(m, tensor, first), m.stored(value))
+
+
+@cache
+def _streaming_store(stored: DType, lanes: int) -> Code:
+    """A store that neither reads its cache lines first nor keeps them. `volatile` keeps the two cases apart."""
+    scalar, vector, step = type_name(stored), type_name(stored, lanes), min(_STREAMED_PIECE // stored.itemsize, lanes)
+    pieces = "".join(
+        f"\n    __builtin_nontemporal_store(value{swizzle(k, step)}, (__global {type_name(stored, step)} *)(to + {k}));"
+        for k in range(0, lanes, step)
+    )
+    helper = f"""\
+static inline __attribute__((always_inline)) void stream_{vector}(__global {scalar} *to, {vector} value) {{
+  typedef {vector} __attribute__((aligned({stored.itemsize}))) unaligned;
+  if ((size_t)to % {_STREAMED_PIECE} == 0) {{{pieces}
+  }} else {{
+    *(volatile __global unaligned *)to = value;
+  }}
+}}"""
+    return Code(f"stream_{vector}(&{{0}}, {{1}})", (helper,))

@@ -102,6 +102,8 @@ class Schedule:
     stream: Var | None = None
     """The axis that a stencil slides along."""
     tiling: Tiling | None = None
+    streams: bool = False
+    """Whether a CPU writes its large results past the cache."""
 
     @property
     def groups(self) -> int:

@@ -81,7 +81,7 @@ def arrange(graph: Graph, profile: Profile) -> Graph:
 
 
 def _rounded(node: Node) -> Node:
-    """`node` by way of float16. Views and padding stay above the rounding, so that a product still reads through them."""
+    """`node` by way of float16. Views and padding stay above the rounding, so that a product reads through them."""
     if isinstance(node.op, Cast) and node.args[0].dtype == FLOAT16:
         return node
     return build.cast(_narrow(node), FLOAT32)

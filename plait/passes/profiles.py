@@ -40,8 +40,10 @@ class Profile:
     """The widest window of a stencil's stage, in float32 elements."""
     stencil_lines: int = 24
     """Lines that the stages of a stencil may keep in all."""
-    line_bytes: int = 32 * 1024
+    line_bytes: int = 96 * 1024
     """The cache that a CPU keeps those lines in."""
+    cache_bytes: int = 24 << 20
+    """A CPU kernel that moves more than this finds nothing left in cache, and leaves nothing there."""
     stage_cost: int = 2
     """Instructions that it takes to keep a value as a stage and read it back."""
     panel_bytes: int = 96 * 1024

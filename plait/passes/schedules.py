@@ -68,6 +68,14 @@ def wanted_groups(formula: Formula, profile: Profile) -> int:
     return 1 if alone < 4 * profile.launch else min(profile.busy, math.ceil(alone / profile.launch))
 
 
+def outruns_cache(formula: Formula, profile: Profile) -> bool:
+    """Whether a CPU should not bring in the lines that it is about to overwrite."""
+    loaded = {t.param for t in formula.of_kind("load")}
+    touched = {t.param: volume(t.index[0].free) * t.dtype.itemsize for t in formula.of_kind("load", "store")}
+    in_place = any(store.param in loaded for store in formula.stores)
+    return profile.target.is_cpu and not in_place and sum(touched.values()) > profile.cache_bytes
+
+
 class _Scheduler:
     def __init__(self, formula: Formula, profile: Profile, divisible: bool) -> None:
         self.formula, self.profile, self.divisible = formula, profile, divisible
@@ -91,7 +99,8 @@ class _Scheduler:
             size = max(split.threads * split.spacing for split in (Split(()), *rows, *sum(self.inner.values(), ())))
         if self.is_cpu and not self.blocked:
             rows = share_out(rows, wanted_groups(formula, profile))
-        return Schedule(self.family, size, rows, self.inner)
+        streams = self.family != "pairwise" and not self.blocked and outruns_cache(formula, profile)
+        return Schedule(self.family, size, rows, self.inner, streams=streams)
 
     @staticmethod
     def _is_program(binders: Sequence[Term]) -> bool:
@@ -197,7 +206,9 @@ class _Scheduler:
         if top and (tiled := self._transposing(spread, found, threads)):
             return tiled
         if self.is_cpu:
-            unroll = min(floor_power(self.profile.unroll * SHORT / size), self.profile.unroll, volume(last) // lanes)
+            # Even a long body waits on its own results, and gains from a second vector beside the first.
+            most = self.profile.unroll if size <= 2 * SHORT else self.profile.unroll * min(_MOST_CODE / 2 / size, 0.5)
+            unroll = min(most, volume(last) // lanes)
             slow = everything[: -len(last)]
             return (Split(slow),) * bool(slow) + (Split(last, lanes, floor_power(unroll)),)
         vectors = volume(everything) // lanes
@@ -407,7 +418,7 @@ class _Scheduler:
     def _depth(self, family: Sequence[Term], copies: int) -> int:
         """Elements to take on each trip. A costly merge is spread over many, and a cheap one needs a few to overlap."""
         if any(binder.kind == "fold" and binder.param in ("sumexp", "moments") for binder in family):
-            return 2 * self.profile.unroll
+            return self.profile.unroll * (4 if copies == 1 and self.is_cpu else 2)
         return floor_power(self.profile.unroll / (copies if self.family == "pairwise" else math.sqrt(copies)))
 
 

@@ -15,7 +15,7 @@ from plait.ir.schedule import Loops, Schedule, Split, ceil_div
 from plait.ir.stages import origin, windows
 from plait.passes.halos import stream_of
 from plait.passes.profiles import Profile
-from plait.passes.schedules import ceil_power, cpu_lanes, floor_power, wanted_groups
+from plait.passes.schedules import ceil_power, cpu_lanes, floor_power, outruns_cache, wanted_groups
 
 _WARP = 32
 _WARM_UP_SHARE = 8
@@ -39,12 +39,12 @@ def schedule(formula: Formula, profile: Profile) -> Schedule:
         rows = (_sliding(formula, stream, widths[stream], groups, size, profile), *rows)
     written = tuple(Split((row,), unroll=row.extent) for row in formula.rows if row not in axes)
     inner = {fold: (Split(fold.vars, unroll=volume(fold.vars)),) * bool(fold.vars) for fold in formula.of_kind("fold")}
-    return Schedule("stencil", size, rows + written, inner, stream)
+    return Schedule("stencil", size, rows + written, inner, stream, streams=outruns_cache(formula, profile))
 
 
 def _sliding(formula: Formula, row: Var, width: int, groups: int, size: int, profile: Profile) -> Split:
     if profile.target.is_cpu:
-        unroll = max(profile.unroll // 2, 1)
+        unroll = min(profile.unroll, floor_power(1024 / len(formula.terms)))
         stretches = ceil_div(wanted_groups(formula, profile), groups)
         stretches = min(
             stretches, max(row.extent // (2 * _WARM_UP_SHARE * width), profile.target.compute_units // groups)
@@ -61,11 +61,11 @@ def _sliding(formula: Formula, row: Var, width: int, groups: int, size: int, pro
 def _in_cache(formula: Formula, plane: list[Var], widths: dict[Var, int], profile: Profile) -> Loops:
     """Tiles whose lines all fit in the nearest cache, or for planes in the next."""
     stages, (*slow, last) = formula.of_kind("tile"), plane
-    lines = 4 if stream_of(widths) else 1
+    lines = 2 + profile.unroll if stream_of(widths) else 1
     each = lines * sum(stage.dtype.itemsize * volume(stage.vars) // _windowed(stage) for stage in stages)
-    room = min(profile.line_bytes * (8 if slow else 1), profile.target.local_bytes // 4) / each
+    room = min(profile.line_bytes * (8 if slow else 1), profile.target.local_bytes // 2) / each
     lanes = min(cpu_lanes(formula.terms, profile), floor_power(last.extent))
-    unroll = min(max(profile.unroll // 2, 1), floor_power(last.extent / lanes))
+    unroll = min(2 if len(formula.terms) < 128 else 1, floor_power(last.extent / lanes))
     side = room ** (1 / len(plane))
     length = max(side * 4 ** len(slow), 8 * widths[last] if len(stages) < 16 else 0, lanes * unroll)
     splits = [_evenly(Split((last,), lanes, unroll), length)]

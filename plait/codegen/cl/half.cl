@@ -13,5 +13,5 @@ ushort$N $to_half($T x) {
 $T $nextafter_half($T a, $T b) {
     $I bits = convert_$I($to_half(a)) + ((a < b) == (a > 0) ? ($I)1 : ($I)-1);
     $T next = a == 0 ? copysign(($T)0x1p-24f, b) : $from_half(convert_ushort$N(bits));
-    return (a != a) | (b != b) ? a + b : a == b ? a : next;
+    return (a != a) | (b != b) ? a + b : a == b ? b : next;
 }
