@@ -171,7 +171,7 @@ def test_captured_arrays_are_never_stale():
 
 
 @pytest.mark.parametrize(
-    "value", [np.ma.array([1]), np.array([1j]), np.array(["a"])], ids=["masked", "complex", "text"]
+    "value", [np.ma.array([1]), np.array([1], "M8[s]"), np.array(["a"])], ids=["masked", "dates", "text"]
 )
 def test_arrays_that_would_lose_their_meaning_are_refused(value):
     f = plait.jit(axpy)
@@ -194,6 +194,12 @@ def test_an_index_out_of_range_raises_when_a_result_is_read(device):
         with pytest.raises(IndexError):
             read(result)
     same(f(good, good), ramp(5))
+
+
+def test_complex_arrays_go_in_and_out(device):
+    z = ramp(5) + 1j
+    for argument in (z, plait.device_put(z, device)):
+        same(plait.jit(axpy, device=device)(argument, 1), axpy(z, 1))
 
 
 def test_arguments_on_two_devices_are_refused():
