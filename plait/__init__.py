@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from plait import nn as nn
+    from plait import onnx as onnx
     from plait.api.array import Array, device_put
     from plait.api.debugging import stop_at_nan
     from plait.api.executable import Executable
@@ -39,7 +40,7 @@ _HOMES = {
     "runtime.execution": ("WorkingMemory",),
     "runtime.profiling": ("profile",),
 }
-_PACKAGES = ("nn",)
+_PACKAGES = ("nn", "onnx")
 
 __all__ = [
     "Array",

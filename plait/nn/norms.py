@@ -78,5 +78,8 @@ def softmax(x: Tensor, axis: Axes = -1) -> Tensor:
 
 @rounds_once
 def log_softmax(x: Tensor, axis: Axes = -1) -> Tensor:
+    """The greatest term of the sum, which is 1, is kept out of it, so that a probability near 1 keeps its digits."""
     shifted = x - np.max(x, axis, keepdims=True)
-    return shifted - np.log(np.sum(np.exp(shifted), axis, keepdims=True))
+    greatest = (shifted == 0).astype(x.dtype)
+    ties = np.sum(greatest, axis, keepdims=True) - 1
+    return shifted - np.log1p(np.sum(np.exp(shifted) - greatest, axis, keepdims=True) + ties)
