@@ -81,7 +81,7 @@ class CachedProduct(Product):
         (depth,), (down, across) = self.schedule.inner[self.tiling.fold], (rows.split, columns.split)
         height, width, length = down.steps * down.tile, across.steps * across.tile, depth.tile
         packed, totals = self.array("panels", width * length), self.array("totals", height * width)
-        lines = self.array("lines", down.tile * length) if self.tiling.parts > 1 else None
+        lines = self.array("lines", 16 * length) if self.tiling.parts > 1 else None
         first, count = self.stretch(depth, env)
         with m.loop(Index(height * width // across.lanes)) as at:
             memory.store(m, totals, [(at * across.lanes + lane_index(across.lanes), m.constant(0, totals.dtype))])
@@ -90,7 +90,10 @@ class CachedProduct(Product):
             self.pack(packed, right, env, columns, along, length)
             with m.loop(self.count(rows, height, down.tile)) as tile:
                 own = [{**env, **self.inside(rows, tile * down.tile + u)} for u in range(down.unroll)]
-                scalars = self.scalars(left, own, along, length, lines)
+                if lines and runs_along(left, down, depth):
+                    scalars = self.turned(left, env, Axis(down, rows.start + tile * down.tile), along, length, lines)
+                else:
+                    scalars = self.scalars(left, own, along, length, lines)
                 with m.loop(self.count(columns, width, across.tile)) as panel:
                     start = panel * (length * across.tile)
                     found = self.register_tile(self.count(along, length), scalars, packed, start, down.unroll, across)
@@ -118,6 +121,17 @@ class CachedProduct(Product):
             found = self.widened(value, [{**env, **depth.at(k)} for env in envs])
             memory.store(m, lines, [(k + u * length, x) for u, x in enumerate(found)])
         return lambda k: [memory.load(m, lines, k + u * length) for u in range(len(envs))]
+
+    def turned(
+        self, value: Term, env: Env, rows: Axis, depth: Axis, length: int, lines: Tensor
+    ) -> Callable[[Index], list[Value]]:
+        """As `scalars`, for a value whose rows lie side by side in memory."""
+        m, count = self.m, rows.split.tile
+        lane = lane_index(8 if count <= 8 else 16)
+        with m.loop(self.count(depth, length)) as k:
+            (found,) = self.widened(value, [{**env, **rows.at(lane), **self.known_inside(depth, k)}])
+            memory.store(m, lines, [(k * (lane.high + 1) + lane, found)])
+        return lambda k: [memory.load(m, lines, k * (lane.high + 1) + u) for u in range(count)]
 
     @contextmanager
     def each_vector(self, rows: Axis, columns: Axis, height: int, width: int) -> Iterator[tuple[Index, Index, Env]]:

@@ -14,7 +14,7 @@ from plait.codegen.statements import Value
 from plait.ir.index import ZERO, Index, Op, Var, combine, variables
 from plait.ir.spec import DType
 
-_WIDEST_SHUFFLED_STRIDE = 4
+_WIDEST_SHUFFLED_STRIDE = 8
 _SMALLEST_STREAMED = 2 << 20
 _STREAMED_PIECE = 32
 

@@ -60,7 +60,7 @@ _ROWS = [
     _row(np.subtract, {FLOAT: "{0} - {1}", INT: "$MODULAR({0}) - $MODULAR({1})"}),
     _row(np.multiply, {FLOAT: "{0} * {1}", INT: "$MODULAR({0}) * $MODULAR({1})"}),
     _row(np.divide, {FLOAT: "{0} / {1}"}, cost=8),
-    _row(np.negative, {FLOAT: "-{0}", INT: "-$MODULAR({0})"}, rounds=False),
+    _row(np.negative, {FLOAT: "-{0}", INT: "-$MODULAR({0})"}, cost=0, rounds=False),
     _row(np.absolute, {FLOAT: "fabs({0})", INT: "$magnitude({0})"}, rounds=False),
     _row(np.maximum, {FLOAT: "{0} != {0} ? {0} : {0} > {1} ? {0} : {1}", INT: "max({0}, {1})"}, cost=2, rounds=False),
     _row(np.minimum, {FLOAT: "{0} != {0} ? {0} : {0} < {1} ? {0} : {1}", INT: "min({0}, {1})"}, cost=2, rounds=False),

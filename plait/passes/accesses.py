@@ -61,7 +61,7 @@ def heaviest(found: Iterable[Access], *needs: Collection[Var]) -> Access | None:
 
 def runs(variables: Sequence[Var], found: Sequence[Access]) -> list[Run]:
     """The variables in the order of memory, with neighbours joined where that makes no address harder."""
-    main = heaviest(found, variables)
+    main = heaviest(found, *([var] for var in variables)) or heaviest(found, variables)
     ordered = sorted(variables, key=lambda var: -main.step(var)) if main else list(variables)
     joined: list[Run] = []
     for var in ordered:

@@ -124,7 +124,9 @@ class Admission:
         if repeats > 0:
             return f"its {name} would be computed more than once"
         streams = self.cones[reduction].nbytes * TINY > reduction.spec.nbytes * length_of(reduction)
-        if streams and length_of(reduction) > SHORT:
+        # A result no larger than what it comes from costs little to store, and gives all its rows to the device.
+        heavy = self.profile.computing(node.size * length_of(reduction)) > self.profile.launch / 4
+        if (streams or (heavy and node.spec.nbytes <= self.cones[reduction].nbytes)) and length_of(reduction) > SHORT:
             return f"its {name} reads long rows, and needs a loop of its own"
         return Plan(draft.rows)
 
@@ -175,8 +177,8 @@ class Admission:
         if repeats <= 0:
             return True
         if cone.reduction is not None:
-            return False
-        again = profile.computing(repeats * cone.instructions * max(node.dtype.itemsize / 4, 1))
+            return repeats * cone.instructions / profile.rate < profile.launch / 32
+        again = profile.computing(repeats * (cone.instructions - 1) * max(node.dtype.itemsize / 4, 1))
         again += profile.moving((len(plans) - 1) * cone.nbytes)
         once = profile.moving((len(plans) + (not stored_for_free)) * node.spec.nbytes)
         return again <= once + (0 if stored_for_free else profile.launch)

@@ -5,6 +5,7 @@ from plait.ir.index import Index
 from plait.passes.accesses import instructions
 from plait.passes.costs import SHORT
 from plait.passes.profiles import Profile
+from plait.passes.schedules import schedule
 
 _WORTH_KEEPING = 8
 """Instructions, against a store and a load."""
@@ -12,8 +13,11 @@ _WORTH_KEEPING = 8
 
 def keep_rows(formula: Formula, profile: Profile) -> Formula:
     """The formula in which later loops recall what an earlier loop over the same variables has computed."""
-    room = min(profile.row_bytes, profile.target.local_bytes // 2)
+    copies = min(volume(var for var in formula.rows if var.extent <= SHORT // 2), SHORT // 2)
+    room = min(profile.row_bytes, profile.target.local_bytes // 2) // copies
     while found := _costliest_repeat(formula, room):
+        if any(split.lanes > 1 for split in schedule(formula, profile).rows):
+            break  # Many rows go side by side.
         value, first = found
         room -= volume(first.vars) * value.dtype.itemsize
         tile = term("tile", value.dtype, value, vars=first.vars)

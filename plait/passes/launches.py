@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from plait.ir.formula import volume
 from plait.ir.node import Node
 from plait.ir.options import GroupLimits
 from plait.ir.schedule import Group
@@ -11,12 +12,15 @@ from plait.passes.profiles import Profile
 _MOST_GROUPS = 256
 """A longer program is a loop, whose few kernels repeat. Mixing them would make many kernels to build."""
 _MOST_NESTS = 8
+_MOST_HELD = 128
+"""Elements in the tiles of one nest. Nests do not share local memory."""
 _MOST_ARGUMENTS = 64
 
 
 def _is_small(group: Group, profile: Profile) -> bool:
     (nest,), size = group.nests, group.group_size
-    if nest.schedule.family not in ("map", "reduce", "pairwise") or group.tiles or size & (size - 1):
+    held = sum(volume(tile.vars) for tile in nest.formula.of_kind("tile"))
+    if nest.schedule.family not in ("map", "reduce", "pairwise") or held > _MOST_HELD or size & (size - 1):
         return False
     return max(profile.moving(group.traffic), profile.computing(work(nest.formula.terms))) < profile.launch
 

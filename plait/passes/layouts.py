@@ -49,8 +49,6 @@ def _wanted_last(read: Read, depth: Collection[Var], other: Read, across: bool) 
     """The axis that should run along memory: a convolution's channels, or if `across` the product's columns."""
     node, point = read
     own = free_in(point).difference(depth, free_in(other[1]))
-    if not across and len(depth) == len(own) == 1:
-        return None  # Any engine takes a plain matrix either way round.
     plain = [axis for axis, index in enumerate(point) if index.atom in (own if across else depth)]
     axis = max(reversed(plain), key=lambda axis: node.shape[axis], default=None)
     moves = axis is not None and node.shape[axis] >= _NARROWEST_CHANNELS and max(node.shape[axis + 1 :], default=1) > 1
@@ -64,10 +62,14 @@ def arrange(graph: Graph, profile: Profile) -> Graph:
     for product in products:
         operands, depth = reads(product, fresh_point(product.shape))
         left, right = map(_unpadded, operands)
+        slides = any(len(index.free) > 1 for _, point in (left, right) for index in point)
         for read, other in ((left, right), (right, left)):
-            is_kernel = len(depth) > 1 and all(index.atom or not index.terms for index in read[1]) and read is right
-            across = profile.target.is_cpu and (facts[read[0]].constant or is_kernel)
-            if (axis := _wanted_last(read, depth, other, across)) is not None and read[0] not in graph.outputs:
+            cone, is_plain = facts[read[0]], all(len(index.free) <= 1 for index in read[1])
+            # Any engine takes a plain matrix either way round, so that is worth a copy only if the copy is free.
+            is_image = len(free_in(read[1]).difference(depth, free_in(other[1]))) > 1 and cone.reduction is not None
+            across = profile.target.is_cpu and (cone.constant or (slides and is_plain))
+            axis = _wanted_last(read, depth, other, across) if slides or is_image or across else None
+            if axis is not None and read[0] not in graph.outputs:
                 last.setdefault(read[0], axis)
 
     def change(old: Node, node: Node) -> Node:

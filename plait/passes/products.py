@@ -113,14 +113,6 @@ def _stretches(tiles: int, most: int) -> int:
 def _in_cache(formula: Formula, tiling: Tiling, shape: Shape, profile: Profile) -> tuple[Schedule, int]:
     batch, _, width, depth = shape.sizes
     itemsize, room = max(tiling.dtype.itemsize, 4), min(profile.target.local_bytes, 4 * profile.row_bytes) * 31 // 32
-    unroll, vectors, lanes = _register_tile(tiling.dtype, width, profile)
-    rows, columns = Split(shape.rows, unroll=unroll), Split(shape.columns, lanes, vectors)
-    columns = replace(columns, steps=_stretches(columns.tiles, profile.panels * 256 // (columns.tile * itemsize)))
-    line = columns.steps * columns.tile * itemsize
-    length = 16 * _stretches(ceil_div(depth, 16), min(profile.panel_bytes, room // 2) // line // 16)
-    most = (room - length * (line + unroll * itemsize)) // (line * unroll)
-    wanted = min(wanted_groups(formula, profile), 2 * profile.target.compute_units)
-    rows = replace(rows, steps=_stretches(rows.tiles, min(most, ceil_div(rows.tiles * batch * columns.groups, wanted))))
     left = tiling.operands[0]
     # Anything but a plain run of memory is computed in vectors first.
     direct = (
@@ -129,6 +121,16 @@ def _in_cache(formula: Formula, tiling: Tiling, shape: Shape, profile: Profile) 
         and len(shape.depth) == 1
         and left.index[0].stride(shape.depth[0]) == 1
     )
+    unroll, vectors, lanes = _register_tile(tiling.dtype, width, profile)
+    rows, columns = Split(shape.rows, unroll=unroll), Split(shape.columns, lanes, vectors)
+    columns = replace(
+        columns, steps=_stretches(columns.tiles, profile.panels * (256 if direct else 640) // (columns.tile * itemsize))
+    )
+    line = columns.steps * columns.tile * itemsize
+    length = 16 * _stretches(ceil_div(depth, 16), min(profile.panel_bytes, room // 2) // line // 16)
+    most = (room - length * (line + 16 * itemsize)) // (line * unroll)
+    wanted = min(wanted_groups(formula, profile), 2 * profile.target.compute_units)
+    rows = replace(rows, steps=_stretches(rows.tiles, min(most, ceil_div(rows.tiles * batch * columns.groups, wanted))))
     plan = _plan(
         replace(tiling, parts=1 if direct else 2),
         shape,

@@ -17,7 +17,7 @@ from plait.ir.combiners import COMBINERS
 from plait.ir.formula import Formula, Term, inside, volume, walk
 from plait.ir.index import Var
 from plait.ir.schedule import Loops, Schedule, Split, ceil_div
-from plait.passes.accesses import Access, Run, accesses, code_size, heaviest, nested, runs, work
+from plait.passes.accesses import Access, Run, accesses, code_size, heaviest, instructions, nested, runs, work
 from plait.passes.costs import SHORT, TINY
 from plait.passes.profiles import Profile
 
@@ -127,7 +127,10 @@ class _Scheduler:
         tail = tuple(Split(run, unroll=volume(run)) for run in written)
         copies = math.prod(split.unroll for split in tail)
         if not long:
-            size = copies * (len(terms) + sum(volume(b.vars) * code_size(b, TINY) for b in binders if b.vars))
+            size = copies * (
+                (len(terms) if self.is_cpu else instructions(terms) // 2 + 1)
+                + sum(volume(b.vars) * code_size(b, TINY) for b in binders if b.vars)
+            )
             return self._flat(spread, found, size, threads, spacing, vector, top) + tail
 
         within = {var for t in walk(long) for var in t.vars}
@@ -164,6 +167,10 @@ class _Scheduler:
             if copies * volume(run) <= (SHORT // 2 if shares else TINY):
                 written.append(run)
                 copies *= volume(run)
+        # A CPU's lanes would be mostly idle across a few columns, so they go down them.
+        deep = self.is_cpu and any(volume(binder.vars) > 4 * SHORT for binder in long)
+        if deep and volume(outer) < min(self.widest, SHORT // 4 + 1) and (main := heaviest(accesses(varying), outer)):
+            written = every if main.fastest(main.address.free) in outer else written
         return [run for run in every if run not in written], [run for run in every if run in written]
 
     def _write_out(self, binder: Term) -> None:
@@ -179,7 +186,9 @@ class _Scheduler:
         main = heaviest(moving)
         if main is None:
             return 1
-        lanes = min(self.profile.target.vector_bytes // main.itemsize, 16)
+        # Interleaved pairs fill an access with half as many lanes.
+        apart = int(step) if (step := main.step(run[-1])) in (2, 4) else 1
+        lanes = min(max(self.profile.target.vector_bytes // main.itemsize // apart, 1), 16)
 
         def aligned(access: Access) -> bool:
             others = [scale for atom, scale in access.address.terms.items() if atom not in run]
@@ -212,11 +221,13 @@ class _Scheduler:
             slow = everything[: -len(last)]
             return (Split(slow),) * bool(slow) + (Split(last, lanes, floor_power(unroll)),)
         vectors = volume(everything) // lanes
-        if top and size > _MOST_CODE // 2:
+        if top and size > _MOST_CODE // 3:
             lanes, vectors = 1, volume(everything)
         threads = min(threads, ceil_power(vectors))
         spare = vectors / threads / (self.profile.busy if top else 1)
-        unroll = min(self._in_flight(last, found, lanes, self.profile.in_flight), floor_power(_MOST_CODE / size))
+        unroll = min(
+            self._in_flight(last, found, lanes, self.profile.in_flight), floor_power(_MOST_CODE / size / lanes)
+        )
         return (Split(everything, lanes, min(unroll, floor_power(spare)), threads, spacing),)
 
     def _transposing(self, spread: list[Run], found: list[Access], threads: int) -> Loops | None:
@@ -319,7 +330,8 @@ class _Scheduler:
         slow, length = everything[: -len(last)], max(volume(binder.vars) for binder in long)
         # Each outer point holds its own coordinates and totals in registers.
         own = {t for t in walk(long) if t.kind == "load" and not t.free.isdisjoint(last)}
-        held = copies * len(long) + sum(min(volume(t.free.difference(everything)), SHORT) for t in own)
+        inner = {var for t in walk(long) for var in t.vars}
+        held = copies * len(long) + sum(min(volume(t.free & inner), SHORT) for t in own)
         size = copies * sum(code_size(binder, SHORT) for binder in long)
         # A loop inside the loop, or a second outer axis, gives a register tile its other side.
         deep = any(not self._is_short(loop) for binder in long for loop in nested(binder))

@@ -36,15 +36,15 @@ def schedule(formula: Formula, profile: Profile) -> Schedule:
     size = math.prod(split.threads for split in rows)
     if stream:
         groups = math.prod(split.groups for split in rows)
-        rows = (_sliding(formula, stream, widths[stream], groups, size, profile), *rows)
+        rows = (_sliding(formula, stream, widths[stream], groups, size, len(plane) > 1, profile), *rows)
     written = tuple(Split((row,), unroll=row.extent) for row in formula.rows if row not in axes)
     inner = {fold: (Split(fold.vars, unroll=volume(fold.vars)),) * bool(fold.vars) for fold in formula.of_kind("fold")}
     return Schedule("stencil", size, rows + written, inner, stream, streams=outruns_cache(formula, profile))
 
 
-def _sliding(formula: Formula, row: Var, width: int, groups: int, size: int, profile: Profile) -> Split:
+def _sliding(formula: Formula, row: Var, width: int, groups: int, size: int, planes: bool, profile: Profile) -> Split:
     if profile.target.is_cpu:
-        unroll = min(profile.unroll, floor_power(1024 / len(formula.terms)))
+        unroll = 1 if planes else min(profile.unroll, floor_power(1024 / len(formula.terms)))
         stretches = ceil_div(wanted_groups(formula, profile), groups)
         stretches = min(
             stretches, max(row.extent // (2 * _WARM_UP_SHARE * width), profile.target.compute_units // groups)
@@ -61,9 +61,9 @@ def _sliding(formula: Formula, row: Var, width: int, groups: int, size: int, pro
 def _in_cache(formula: Formula, plane: list[Var], widths: dict[Var, int], profile: Profile) -> Loops:
     """Tiles whose lines all fit in the nearest cache, or for planes in the next."""
     stages, (*slow, last) = formula.of_kind("tile"), plane
-    lines = 2 + profile.unroll if stream_of(widths) else 1
+    lines = 2 + (1 if slow else profile.unroll) if stream_of(widths) else 1
     each = lines * sum(stage.dtype.itemsize * volume(stage.vars) // _windowed(stage) for stage in stages)
-    room = min(profile.line_bytes * (8 if slow else 1), profile.target.local_bytes // 2) / each
+    room = min(profile.line_bytes * (8 if slow else 1), profile.target.local_bytes * 5 // 8) / each
     lanes = min(cpu_lanes(formula.terms, profile), floor_power(last.extent))
     unroll = min(2 if len(formula.terms) < 128 else 1, floor_power(last.extent / lanes))
     side = room ** (1 / len(plane))

@@ -9,9 +9,11 @@ import numpy as np
 
 from plait.ir import build
 from plait.ir.formula import volume
+from plait.ir.graph import post_order
 from plait.ir.index import ZERO, Index, Point, Var, axes_of
 from plait.ir.node import Node
 from plait.ir.primitives import Cast, Reduce, Result
+from plait.passes.costs import SHORT, length_of
 from plait.passes.rewrite import Context, Rule, rule
 from plait.passes.simplify import name_of, uniform_value
 from plait.passes.sites import Read, fresh_point, reads
@@ -57,12 +59,23 @@ def _as_operand(node: Node, element: Read) -> Node:
     return build.view(element[0], shape, tuple(index.substitute(names) for index in element[1]))
 
 
+def _is_pairwise(node: Node) -> bool:
+    """Whether `node` is elementwise work, and short reductions, on arrays that are all far smaller than itself."""
+
+    def operands(part: Node) -> tuple[Node, ...]:
+        return part.args if 4 * part.size >= node.size and length_of(part) <= SHORT else ()
+
+    return all(operands(part) or 4 * part.size < node.size for part in post_order([node], operands))
+
+
 def _stays_close(node: Node, context: Context) -> bool:
     """Whether a second pass over what `node` reduces would find it in registers or cache, and so cost little."""
     operand, profile = node.args[0], context.profile
     length = operand.size // max(node.size, 1)
-    if length <= 32 or profile.moving_with(1, operand.spec.nbytes) < profile.launch:
+    if length <= SHORT or profile.moving_with(1, operand.spec.nbytes) < profile.launch:
         return True
+    if _is_pairwise(operand):
+        return False
     last = max(axis for axis, extent in enumerate(operand.shape) if extent > 1)
     along_memory = last in cast(Reduce, node.op).axes
     many = node.size >= profile.target.compute_units // 2

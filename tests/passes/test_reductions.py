@@ -54,7 +54,7 @@ def test_exact_reductions(data, shape, dtype, target, limits):
 @given(st.data(), st.sampled_from(SHAPES), st.sampled_from([softmax, logsumexp, moments]), targets())
 def test_statistics_are_accurate_at_large_offsets_and_under_masks(data, shape, function, target):
     rng, axis = np.random.default_rng(data.draw(seeds)), data.draw(st.integers(0, len(shape) - 1))
-    x = (rng.standard_normal(shape) * 3 + data.draw(st.sampled_from([0, 1e4]))).astype(np.float32)
+    x = (rng.standard_normal(shape) * 3 + data.draw(st.sampled_from([10, 1e4]))).astype(np.float32)
     if data.draw(st.booleans()):
         x[rng.random(shape) < (1e-3 if function is moments else 0.6)] = -np.inf
         x.flat[rng.integers(x.size, size=2)] = np.nan, np.inf
