@@ -1,5 +1,15 @@
 """The emitters of the primitives that stand alone, by their schedules' families."""
 
+from plait.codegen import scans, scatters, sorts
 from plait.codegen.loops import NestEvaluator
 
-EMITTERS: dict[str, type[NestEvaluator]] = {}
+EMITTERS: dict[str, type[NestEvaluator]] = {
+    "scan": scans.Scan,
+    "sort_by_rank": sorts.ByRank,
+    "sort_in_order": sorts.InOrder,
+    "sort_in_tiles": sorts.InTiles,
+    "scatter_in_order": scatters.InOrder,
+    "scatter_atomically": scatters.Atomically,
+    "scatter_sorted": scatters.Sorted,
+    "tally": scatters.Tally,
+}

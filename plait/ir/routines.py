@@ -13,7 +13,7 @@ from plait.ir.build import apply, broadcast, cast, literal, reshape, through_vie
 from plait.ir.combiners import COMBINERS
 from plait.ir.elementwise import OPERATIONS
 from plait.ir.index import axes_of
-from plait.ir.node import Counters, Node, Routine, require
+from plait.ir.node import Counters, Node, Routine, Source, require
 from plait.ir.primitives import Array, Gather, Iota
 from plait.ir.spec import BOOL, FLOAT16, INT32, INT64, Shape, Spec
 
@@ -29,6 +29,8 @@ STEPS = {
     "xor": "bitwise_xor",
 }
 """The combiners that a scan or a scatter can use, each with its elementwise operation."""
+AXES = ("line", "along", "column")
+"""The variables in which a routine's kernels see each array, whatever its rank."""
 
 
 def _require_combiner(combiner: str, operand: Spec) -> None:
@@ -141,7 +143,14 @@ def _counted_axis(index: Node, extent: int) -> int | None:
     return point.index(at[0]) if is_range and index.shape[point.index(at[0])] == extent else None
 
 
-def scatter_at(combiner: str, base: Node, indices: Sequence[Node], values: Node, where: Node | None = None) -> Node:
+def scatter_at(
+    combiner: str,
+    base: Node,
+    indices: Sequence[Node],
+    values: Node,
+    where: Node | None = None,
+    source: Source | None = None,
+) -> Node:
     """The converse of a Gather: `values` put at `base[indices]`, where `where` is true.
 
     There is one index array for each axis, clamped into range. They, `values` and `where` broadcast.
@@ -179,6 +188,8 @@ def scatter_at(combiner: str, base: Node, indices: Sequence[Node], values: Node,
         return in_lines(whole, [lines[axis] for axis in before], free, [lines[axis] for axis in after])
 
     target, order = in_lines(base, before, picked, after), before + picked + after
-    result = Node(Scatter(combiner, len(before)), target, update(address), update(values), source=values.source)
+    result = Node(
+        Scatter(combiner, len(before)), target, update(address), update(values), source=source or values.source
+    )
     moved = reshape(result, tuple(base.shape[axis] for axis in order))
     return transpose(moved, [order.index(axis) for axis in range(len(order))])

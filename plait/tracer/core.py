@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from plait.errors import UnsupportedError
 from plait.ir.node import Node, Primitive
 from plait.ir.primitives import Cast, Concatenate, Elementwise, Gather, Input, Iota, Literal, Reduce
+from plait.ir.routines import Scatter, scatter_at
 from plait.ir.signature import ARRAY_DTYPES, Constant
 from plait.ir.spec import BOOL, DTYPES, FLOAT16, FLOAT32, DType, Layout, Shape, Spec
 from plait.tracer import layouts
@@ -202,6 +203,29 @@ def gather(source: Tracer, indices: Sequence[Tracer]) -> Tracer:
         return Tracer.of(strided(source.node, layouts.dense(shape)))
     order = layouts.iteration_order([source.layout])
     return Tracer.of(current().emit(Gather(), source.in_order(order), *[indices[axis].node for axis in order]))
+
+
+def scatter(
+    combiner: str, base: Tracer, indices: Sequence[Tracer], values: Tracer, where: Tracer | None = None
+) -> Tracer:
+    """A copy of `base` with `values` at `indices`, which are as for `gather`."""
+    order, mask = layouts.iteration_order([base.layout]), None if where is None else where.node
+    node = scatter_at(combiner, base.in_order(order), [indices[axis].node for axis in order], values.node, mask, here())
+    return Tracer.of(node, layouts.laid_out(base.shape, order))
+
+
+def tally(bins: Tracer, values: Tracer, count: int) -> Tracer:
+    """The sum of the values in each of `count` bins. Other bins are left out."""
+    zeros, spread = full((count,), 0, values.dtype), values.at(layouts.broadcast(values.layout, bins.shape))
+    return Tracer.of(current().emit(Scatter("sum", 0), zeros.node, bins.node, spread.node)) if bins.size else zeros
+
+
+def along_axis(routine: Callable[[int], Primitive], x: Tracer, axis: int) -> Tracer:
+    """A scan or a sort, given its axis, in the operand's memory order."""
+    if x.shape[axis] == 1 or not x.size:
+        return copy(x)
+    order = layouts.copy_order(x.true_layout, "K")
+    return Tracer.of(current().emit(routine(order.index(axis)), x.in_order(order)), layouts.laid_out(x.shape, order))
 
 
 def require_writeable(target: Any) -> Tracer:

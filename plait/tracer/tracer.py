@@ -24,7 +24,7 @@ SAME_AS_FUNCTIONS = {
     name: getattr(np, name)
     for names in (
         "all any argmax argmin max mean min prod std sum var clip conj conjugate round dot trace choose",
-        "diagonal ravel repeat squeeze swapaxes take argsort cumprod cumsum nonzero searchsorted",
+        "diagonal ravel repeat squeeze swapaxes take argpartition argsort cumprod cumsum nonzero searchsorted",
     )
     for name in names.split()
 }

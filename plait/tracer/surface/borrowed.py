@@ -17,7 +17,7 @@ _NAMES = """
     stack hstack vstack dstack column_stack unstack split array_split hsplit vsplit dsplit
     tril triu meshgrid ix_ tril_indices_from triu_indices_from diag_indices_from
     outer kron cross diff gradient trapezoid polyval sinc angle select
-    isclose isposinf isneginf nan_to_num nansum nanprod cov corrcoef
+    isclose isposinf isneginf nan_to_num nansum nanprod nancumsum nancumprod cumulative_sum cumulative_prod cov corrcoef
     linalg.norm linalg.vector_norm linalg.matrix_norm linalg.matrix_power linalg.multi_dot
     linalg.matmul linalg.outer linalg.cross linalg.tensordot linalg.vecdot linalg.diagonal
 """

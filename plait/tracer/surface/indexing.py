@@ -11,7 +11,7 @@ from plait.ir.node import Node
 from plait.ir.spec import BOOL, INT32, INT64, Layout
 from plait.tracer import core, layouts
 from plait.tracer.core import as_tracer
-from plait.tracer.dispatch import Symbolic, concrete, data_dependent_shape, implements, not_yet
+from plait.tracer.dispatch import Symbolic, concrete, data_dependent_shape, implements
 from plait.tracer.memory import Window, index_dtype, strided
 from plait.tracer.scalars import HostScalar
 from plait.tracer.tracer import Tracer
@@ -125,8 +125,8 @@ def in_range(index: Tracer, extent: int) -> Tracer:
     return core.select(index < 0, index + extent, index)
 
 
-def pick(x: Tracer, picks: Picks, place: int) -> Tracer:
-    """Advanced indexing. As in NumPy, the axes of the index arrays go to `place`, and are the slowest in memory."""
+def _spelled_out(x: Tracer, picks: Picks, place: int) -> tuple[list[Tracer], list[int]]:
+    """An index array for every axis, and where each axis of NumPy's result is among theirs."""
     try:
         shape = np.broadcast_shapes(*[index.shape for index in picks.values()])
     except ValueError:
@@ -140,10 +140,26 @@ def pick(x: Tracer, picks: Picks, place: int) -> Tracer:
     for axis, index in picks.items():
         checked = np.broadcast_to(index, shape) if 0 in shape else index
         indices[axis] = in_range(checked[(..., *[None] * len(rest))], x.shape[axis])
-    result = core.gather(x, [indices[axis] for axis in range(x.ndim)])
     order = [len(shape) + rest.index(axis) for axis in sorted(rest)]
     order[place:place] = range(len(shape))
+    return [indices[axis] for axis in range(x.ndim)], order
+
+
+def pick(x: Tracer, picks: Picks, place: int) -> Tracer:
+    """Advanced indexing. As in NumPy, the axes of the index arrays go to `place`, and are the slowest in memory."""
+    indices, order = _spelled_out(x, picks, place)
+    result = core.gather(x, indices)
     return result.at(layouts.transposed(result.layout, order))
+
+
+def placed(parts: Key, value: Tracer) -> tuple[list[Tracer], Tracer]:
+    """The indices and values of a scatter that puts `value` at a key."""
+    indices, order = _spelled_out(parts.view, parts.positions(), parts.place)
+    shape = np.broadcast_shapes(*[index.shape for index in indices])
+    while value.ndim > len(shape) and value.shape[0] == 1:
+        value = value[0]
+    spread = layouts.broadcast(value.layout, tuple(shape[axis] for axis in order))
+    return indices, value.at(layouts.transposed(spread, layouts.inverse(tuple(order))))
 
 
 def _window(x: Tracer, picks: Picks) -> Tracer:
@@ -177,15 +193,15 @@ def write(parts: Key, value: Any) -> None:
         core.assign(parts.view, value)
     elif not any(index.shape for index in parts.picks.values()):
         core.assign(_window(parts.view, parts.picks), value)
-    else:
+    elif all(index.fixed() for index in parts.picks.values()):
         _assign_known(parts, as_tracer(value, parts.view.dtype))
+    else:
+        core.assign(parts.view, core.scatter("set", parts.view, *placed(parts, as_tracer(value, parts.view.dtype))))
 
 
 def _assign_known(parts: Key, value: Tracer) -> None:
-    """With indices that are known, each element can look up what is written to it."""
+    """With indices that are known, each element can look up what is written to it. Unlike a scatter, that fuses."""
     picks, x = parts.positions(), parts.view
-    if not all(index.knowable() for index in picks.values()):
-        raise not_yet("Assignment through an integer array")
     sources = np.full(x.shape, -1, index_dtype(value.size))
     front = np.moveaxis(sources, list(picks), range(len(picks)))
     key = tuple(index.value() for index in picks.values())
@@ -199,16 +215,20 @@ def _assign_known(parts: Key, value: Tracer) -> None:
         core.assign(x, core.select(found >= 0, core.gather(np.ravel(value), [found]), x))
 
 
-@implements(np.take)
-def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "raise") -> Tracer:
-    x, index = np.ravel(as_tracer(a)) if axis is None else as_tracer(a), as_tracer(indices)
-    axis = normalize_axis_index(concrete(axis) or 0, x.ndim)
+def in_mode(index: Tracer, extent: int, mode: str) -> Tracer:
+    """Indices as `take` and `put` understand them."""
     if index.dtype == BOOL or mode != "raise" or not index.size:
         index = index.astype(INT64, casting="same_kind" if index.size else "unsafe")
     if mode not in ("raise", "wrap", "clip"):
         raise ValueError(f"clipmode must be one of 'clip', 'raise', or 'wrap' (got {mode!r})")
-    if mode != "raise":
-        index = index % x.shape[axis] if mode == "wrap" else np.clip(index, 0, x.shape[axis] - 1)
+    return index if mode == "raise" else index % extent if mode == "wrap" else np.clip(index, 0, extent - 1)
+
+
+@implements(np.take)
+def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "raise") -> Tracer:
+    x, index = np.ravel(as_tracer(a)) if axis is None else as_tracer(a), as_tracer(indices)
+    axis = normalize_axis_index(concrete(axis) or 0, x.ndim)
+    index = in_mode(index, x.shape[axis], mode)
     rank = x.ndim - 1 + index.ndim
     indices = [core.iota(n, k if k < axis else k + index.ndim - 1, rank) for k, n in enumerate(x.shape) if k != axis]
     indices.insert(axis, in_range(index[(..., *[None] * (x.ndim - axis - 1))], x.shape[axis]))

@@ -25,7 +25,7 @@ from plait.tracer.dispatch import (
 )
 from plait.tracer.scalars import DeviceScalar
 from plait.tracer.state import current
-from plait.tracer.surface.indexing import Key, read, write
+from plait.tracer.surface.indexing import Key, placed, read, write
 from plait.tracer.surface.reductions import axes_in
 from plait.tracer.tracer import ArrayLike, Tracer
 
@@ -34,6 +34,7 @@ _ELEMENTWISE |= {np.zeros_like, np.ones_like, np.full_like, np.nan_to_num}
 _EXTREMES = {np.max: "max", np.amax: "max", np.min: "min", np.amin: "min"}
 _REDUCTIONS = {np.sum, np.prod, np.mean, np.var, np.std, np.any, np.all, *_EXTREMES}
 _WRITERS = {operator.setitem, np.copyto, np.putmask, np.fill_diagonal, np.ndarray.fill, np.ndarray.sort}
+_WRITERS |= {np.put, np.put_along_axis, np.ndarray.put, np.ndarray.partition}
 
 
 class Selection(ArrayLike):
@@ -167,10 +168,32 @@ def _look_up(x: Tracer, items: tuple[Any, ...], first: Selection) -> Selection:
     return Selection(data, first.mask, rank + first.axis - data.ndim)
 
 
+def unmasked(x: Tracer, key: Any, value: Any) -> tuple[Any, Any, Tracer | None]:
+    """For `x[index[mask]] = value[mask]`: the whole key and value, and which of them count. Others stay as they are."""
+    items = key if type(key) is tuple else (key,)
+    first = next((item for item in items if type(item) is Selection), None)
+    if first is None or first.mask.fixed():
+        return key, value, None
+    rest = x.ndim - len(items)
+    rows = Selection(first.data, first.mask, -1 - rest)
+    selections = [item for item in items if type(item) is not int]
+    if not all(type(s) is Selection and s.ndim == 1 and s.dtype != BOOL and first.goes_with(s) for s in selections):
+        return key, value, None
+    if not rows.goes_with(value):
+        return key, value, None
+    whole = tuple(item if type(item) is int else core.select(~first.active, 0, item.data) for item in items)
+    return whole, _data(value), rows.active
+
+
 @implements(operator.setitem)
 def setitem(a: Any, key: Any, value: Any) -> None:
     x = core.require_writeable(a)
-    parts = Key(x, _as_mask(x, key))
+    key, value, where = unmasked(x, _as_mask(x, key), value)
+    parts = Key(x, key)
+    if where is not None:
+        return core.assign(
+            parts.view, core.scatter("set", parts.view, *placed(parts, as_tracer(value, x.dtype)), where)
+        )
     if parts.mask is None or parts.place != parts.mask[0]:
         return write(parts, value)
     (axis, mask), view = parts.mask, parts.view
@@ -233,6 +256,7 @@ _OF_VECTORS: dict[Any, Callable[..., Any]] = {
 def _intercept(function: Any, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> Any:
     first, out = next(arg for arg in args if type(arg) is Selection), keywords.get("out", ())
     targets = out if type(out) is tuple else (out,)
+    is_at = function in IMPLEMENTATIONS and getattr(function, "__name__", "") == "at"
     if function in _ELEMENTWISE or (isinstance(function, np.ufunc) and not function.signature):
         others = [value for name, value in keywords.items() if name != "out"]
         fits = all(type(target) is Selection for target in targets) and (function is not np.where or args[1:])
@@ -247,10 +271,12 @@ def _intercept(function: Any, args: tuple[Any, ...], keywords: Mapping[str, Any]
     elif function is operator.getitem and args[0] is first and _keeps_rows(first, args[1]):
         data = first.data[args[1]]
         return Selection(data, first.mask, -data.ndim)
-    elif function in (operator.getitem, operator.setitem) and type(args[0]) is not Selection:
+    elif (function in (operator.getitem, operator.setitem) or is_at) and type(args[0]) is not Selection:
         return IMPLEMENTATIONS[function](*args)
+    elif function is np.bincount:
+        return IMPLEMENTATIONS[function](*args, **keywords)
     # A mask that can be known picks a fixed shape after all. What it picks is a copy, to which a write would be lost.
-    if any(type(target) is Selection for target in targets) or (args[0] is first and function in _WRITERS):
+    if any(type(target) is Selection for target in targets) or (args[0] is first and (is_at or function in _WRITERS)):
         raise data_dependent_shape("a selection by a mask")
     return dispatch(function, tuple(arg.as_array() if type(arg) is Selection else arg for arg in args), keywords)
 

@@ -20,7 +20,7 @@ from plait.tracer.surface.ufuncs import mask_of
 from plait.tracer.tracer import Tracer
 
 # The combiner of each ufunc for booleans, for integers and for floats.
-_COMBINERS: dict[np.ufunc, tuple[str, str, str]] = {
+UFUNC_COMBINERS: dict[np.ufunc, tuple[str, str, str]] = {
     np.add: ("or", "sum", "sum"),
     np.multiply: ("and", "prod", "prod"),
     np.maximum: ("or", "max", "max"),
@@ -31,6 +31,10 @@ _COMBINERS: dict[np.ufunc, tuple[str, str, str]] = {
     **dict.fromkeys((np.logical_or, np.bitwise_or), ("or", "or", "or")),
     **dict.fromkeys((np.logical_xor, np.bitwise_xor), ("xor", "xor", "xor")),
 }
+
+
+def combiner_of(ufunc: np.ufunc, dtype: DType) -> str:
+    return UFUNC_COMBINERS[ufunc]["bif".find(dtype.kind.replace("u", "i"))]
 
 
 def axes_in(x: Tracer, axis: Any) -> tuple[int, ...]:
@@ -45,7 +49,7 @@ def _without(x: Tracer, axes: tuple[int, ...], keepdims: bool) -> Tracer:
 
 
 @functools.cache
-def _accumulator(ufunc: np.ufunc, source: DType, dtype: DType | None, out: DType | None) -> DType:
+def accumulator(ufunc: np.ufunc, source: DType, dtype: DType | None, out: DType | None) -> DType:
     dtypes = ufunc.resolve_dtypes((out, source, None), signature=(dtype, None, None), casting="unsafe", reduction=True)
     return core.supported(dtypes[0])
 
@@ -62,13 +66,13 @@ def reduce(
 ) -> Tracer:
     x, mask, out = as_tracer(array), mask_of(where), out[0] if isinstance(out, tuple) else out
     axes = axes_in(x, axis)
-    dtype = _accumulator(ufunc, x.dtype, None if dtype is None else np.dtype(dtype), getattr(out, "dtype", None))
+    dtype = accumulator(ufunc, x.dtype, None if dtype is None else np.dtype(dtype), getattr(out, "dtype", None))
     if ufunc.identity is None and initial is None:
         if mask is not None:
             raise ValueError(f"reduction operation '{ufunc.__name__}' has no identity, so `where` needs `initial`")
         if any(x.shape[k] == 0 for k in axes):
             raise ValueError(f"zero-size array to reduction operation {ufunc.__name__} which has no identity")
-    combiner, x = _COMBINERS[ufunc]["bif".find(dtype.kind.replace("u", "i"))], core.widened(cast(x, dtype))
+    combiner, x = combiner_of(ufunc, dtype), core.widened(cast(x, dtype))
     if mask is not None:
         layouts.broadcast(mask.layout, x.shape)
         x = core.apply("where", mask, x, core.literal(COMBINERS[combiner].identity[0](x.dtype), x.dtype))
@@ -78,7 +82,7 @@ def reduce(
     return deliver(_without(cast(total, dtype), axes, keepdims), out)
 
 
-for _ufunc in _COMBINERS:
+for _ufunc in UFUNC_COMBINERS:
     implements(_ufunc.reduce)(functools.partial(reduce, _ufunc))
 implements(np.sum)(lambda a, axis=None, *rest, **keywords: np.add.reduce(as_tracer(a), axis, *rest, **keywords))
 implements(np.prod)(lambda a, axis=None, *rest, **keywords: np.multiply.reduce(as_tracer(a), axis, *rest, **keywords))

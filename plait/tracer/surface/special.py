@@ -19,6 +19,9 @@ from plait.tracer.tracer import Tracer
 
 _PI = Decimal("3.14159265358979323846264338327950288419716939937510582097494459230781640628620899862803482534211706798")
 _ERFC_IS_ZERO = 28
+_STIRLING = (1, 12), (-1, 360), (1, 1260), (-1, 1680), (1, 1188), (-691, 360360), (1, 156), (-3617, 122400)
+"""The coefficients of Stirling's series, as fractions."""
+_LARGE_GAMMA = 8
 
 
 def _scaled_series(square: Decimal) -> Decimal:
@@ -92,6 +95,39 @@ def erfc(x: Tracer) -> Tracer:
     return select(abs(x) < 0.5, 1 - _erf_near(x), select(x < 0, 2 - tail, tail))
 
 
+def _stirling(x: Any, number: Callable[[int], Any]) -> Any:
+    """`gammaln(x) - (x - 1/2) * log(x) + x - log(2 * pi) / 2` for large `x`, in arithmetic on that kind of number."""
+    total, inverse = number(0), 1 / x
+    for above, below in reversed(_STIRLING):
+        total = total * (inverse * inverse) + number(above) / below
+    return total * inverse
+
+
+def _gammaln_slope(start: int, z: Decimal) -> Decimal:
+    """`gammaln(start + z) / z`, where `start` is a zero of the function."""
+    x = start + z + 60
+    far = (x - Decimal("0.5")) * x.ln() - x + (2 * _PI).ln() / 2 + _stirling(x, Decimal)
+    return (far - Decimal(math.prod(start + z + k for k in range(60))).ln()) / z
+
+
+_SLOPES = functools.partial(_gammaln_slope, 1), functools.partial(_gammaln_slope, 2)
+
+
+def gammaln(x: Tracer) -> Tracer:
+    """Small arguments are moved next to 1 or 2 by the recurrence, and negative ones are reflected."""
+    y = select(x < -0.5, -x, x)
+    whole = np.rint(y)
+    z, terms = y - whole, (14, 10) if x.itemsize == 4 else (30, 20)
+    first, second = (z * _horner(_fit(slope, -0.5, 0.5, n), z) for slope, n in zip(_SLOPES, terms, strict=True))
+    steps = [select(whole <= k, 1, z + k) for k in range(2, _LARGE_GAMMA - 1)]
+    factors = select(whole == 0, abs(z), functools.reduce(np.multiply, steps))
+    logarithm = np.log(select(whole >= _LARGE_GAMMA, y, factors))
+    large = (y - 0.5) * (logarithm - 1) + (_stirling(y, float) + (math.log(2 * math.pi) - 1) / 2)
+    result = select(whole >= _LARGE_GAMMA, large, select(whole < 2, first - logarithm, second + logarithm))
+    result = select(x < -0.5, math.log(math.pi) - np.log(abs(y * np.sin(math.pi * z))) - result, result)
+    return select(np.isinf(x), x, result)
+
+
 def _logit(x: Tracer) -> Tracer:
     centred = 2 * x - 1
     return select(abs(centred) < 0.5, np.log1p(centred) - np.log1p(-centred), np.log(x / (1 - x)))
@@ -100,6 +136,7 @@ def _logit(x: Tracer) -> Tracer:
 _LOOPS: dict[str, Loop] = {
     "erf": erf,
     "erfc": erfc,
+    "gammaln": gammaln,
     "expit": lambda x: 1 / (1 + np.exp(-x)),
     "log_expit": lambda x: select(x < 0, x - np.log1p(np.exp(x)), -np.log1p(np.exp(-x))),
     "logit": _logit,
