@@ -106,7 +106,10 @@ class Exchange:
                 current = [merge([a, b]) for merge, a, b in zip(merges, current, others, strict=True)]
             else:
                 first = m.thread - m.thread // spacing % radix * spacing
-                partners = [m.narrow(first, m.group_size - (radix - 1) * spacing) + k * spacing for k in range(radix)]
+                # Work-items beyond the last whole team have no partners, and read those of another.
+                last = m.group_size - 1 - (radix - 1) * spacing
+                first = m.at_most(m.narrow(first, m.group_size), last) if m.group_size % (radix * spacing) else first
+                partners = [m.narrow(first, last + 1) + k * spacing for k in range(radix)]
                 merged: list[State] = []
                 while len(merged) < len(current):
                     batch = self.batch(current[len(merged) :])
