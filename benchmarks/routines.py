@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+import plait
 from benchmarks.contestants import Plait, available, plait_uses_gpu
 from benchmarks.timing import medians, timed
 
@@ -85,7 +86,7 @@ def _inputs(size: int) -> dict[str, np.ndarray]:
 def _call(contestant, case: Case, inputs: list[np.ndarray]) -> Callable:
     function = case.numpy
     if contestant.name == "plait":
-        function = contestant.plait.jit(function)
+        function = plait.jit(function)
     elif contestant.name == "jax":
         contestant.jax.config.update("jax_enable_x64", "d" in case.arguments)
         function = contestant.jax.jit(partial(case.jax, contestant.jax.numpy) if case.jax else function)
@@ -106,6 +107,7 @@ def main() -> None:
     parser.add_argument("--size", type=int, default=10_000_000)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--against", nargs="*", help="numpy, jax or torch")
+    parser.add_argument("--profile", action="store_true", help="also list the times of Plait's kernels")
     options, gpu = parser.parse_args(), plait_uses_gpu()
     contestants = [Plait(gpu), *available(options.against or (["jax", "torch"] if gpu else ["numpy"]), gpu)]
     print(", ".join(f"{c.name} {c.version}" for c in contestants), f"\nMilliseconds for {options.size:,} elements:")
@@ -120,6 +122,10 @@ def main() -> None:
         ratio = min(seconds for who, seconds in times.items() if who != "plait") / times["plait"]
         columns = "".join(f"{who} {seconds * 1e3:8.3f}   " for who, seconds in times.items())
         print(f"{name:18} {columns}{ratio:5.2f}x the fastest other; first call {first:.1f} s", flush=True)
+        if options.profile:
+            with plait.profile() as profile:
+                calls["plait"]()
+            print(profile.table())
 
 
 if __name__ == "__main__":

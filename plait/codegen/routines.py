@@ -10,6 +10,7 @@ EMITTERS: dict[str, type[NestEvaluator]] = {
     "sort_in_tiles": sorts.InTiles,
     "scatter_in_order": scatters.InOrder,
     "scatter_atomically": scatters.Atomically,
+    "scatter_locally": scatters.Locally,
     "scatter_sorted": scatters.Sorted,
     "tally": scatters.Tally,
 }

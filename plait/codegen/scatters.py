@@ -100,10 +100,6 @@ class Atomically(_Scatter):
 
     def updates(self, line: Index, chunk: Index, column: Index, copy: Tensor | None) -> None:
         m, along, places, (index, values) = self.m, self.along, self.loops[3].extent, self.inputs[-2:]
-        name = {"sum": "add"}.get(self.combiner, self.combiner)
-        code = Code(f"atomic_{name}(&{{0}}, {{1}})")
-        if values.dtype.itemsize > INT32.itemsize:
-            code = Code(f"atom_{name}(&{{0}}, {{1}})", _WIDE_ATOMICS)
         inside = self.below(line, self.lines.extent), self.below(column, self.columns.extent)
         with self.tiles(along, chunk) as tile:
             steps = [tile + self.member(along) + k * along.threads for k in range(along.unroll)]
@@ -112,11 +108,16 @@ class Atomically(_Scatter):
                 with m.when(self.every(*inside, self.below(k, along.extent), self.within(target, Index(places)))):
                     place = self.as_index(target, places)
                     where = (copy, place) if copy else self.address(self.outputs[0], line, place, column)
-                    m.do(code, memory.lvalue(m, *where), value)
+                    self.atomic(*where, value)
+
+    def atomic(self, tensor: Tensor, address: Index, value: Value) -> None:
+        name = "add" if self.combiner == "sum" else self.combiner
+        prefix, pragmas = ("atom", _WIDE_ATOMICS) if tensor.dtype.itemsize > INT32.itemsize else ("atomic", ())
+        self.m.do(Code(f"{prefix}_{name}(&{{0}}, {{1}})", pragmas), memory.lvalue(self.m, tensor, address), value)
 
 
-class Tally(Atomically):
-    """The same, into a copy of the places in local memory. Each chunk has a line of the output to itself."""
+class Locally(Atomically):
+    """The same, by way of a copy of the places in local memory."""
 
     def work(self, *groups: Index) -> None:
         m, (line, chunk), places, size = self.m, groups[:2], self.loops[3].extent, self.m.group_size
@@ -128,7 +129,17 @@ class Tally(Atomically):
         self.updates(line, chunk, ZERO, copy)
         m.barrier()
         with m.loop(rounds) as step, m.when(self.below(k := step * size + m.thread, places)):
-            self.put(self.outputs[0], (line * self.along.groups + chunk, k, ZERO), load(m, copy, k))
+            self.hand_over(line, chunk, k, load(m, copy, k))
+
+    def hand_over(self, line: Index, chunk: Index, place: Index, total: Value) -> None:
+        self.atomic(*self.address(self.outputs[0], line, place, ZERO), total)
+
+
+class Tally(Locally):
+    """Each chunk has a line of the output to itself."""
+
+    def hand_over(self, line: Index, chunk: Index, place: Index, total: Value) -> None:
+        self.put(self.outputs[0], (line * self.along.groups + chunk, place, ZERO), total)
 
 
 class Sorted(_Scatter):

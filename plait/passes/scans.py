@@ -36,9 +36,11 @@ def _on_gpu(steps: Steps, x: Lines) -> tuple[Split, Split, Split]:
 def scan(steps: Steps, combiner: str, x: Lines, into: Lines | None = None) -> Lines:
     into, worth = into or scratch(x.shape, x.dtype), steps.groups_for(x.nbytes)
     lines, along, columns = _on_cpu(steps, x, worth) if steps.target.is_cpu else _on_gpu(steps, x)
-    groups, chunks = lines.groups * columns.groups, 1
+    groups, profile, chunks = lines.groups * columns.groups, steps.profile, 1
+    if not steps.target.is_cpu:
+        worth = profile.busy if along.tiles * profile.latency > profile.launch else 1
     if groups < steps.target.compute_units and worth > 2 * groups and along.tiles > 4:
-        chunks = min((worth if steps.target.is_cpu else steps.profile.busy) // groups, along.tiles // 2)
+        chunks = min(worth // groups, along.tiles // 2)
     along, inputs = replace(in_groups(along, chunks), adjacent=True), [x]
     if along.groups > 1:
         inputs.append(scan(steps, combiner, steps.totals(combiner, x, along.steps * along.tile, along.groups - 1)))

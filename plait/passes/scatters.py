@@ -8,7 +8,7 @@ import numpy as np
 
 from plait.ir.formula import Term
 from plait.ir.index import Index
-from plait.ir.routines import STEPS, identity
+from plait.ir.routines import STEPS
 from plait.ir.schedule import Split
 from plait.ir.spec import BOOL, INT64
 from plait.passes.lines import (
@@ -46,12 +46,12 @@ def scatter(steps: Steps, combiner: str, base: Lines, index: Lines, values: Line
         _on_cpu(steps, combiner, base, index, values, into)
     elif combiner == "set":
         order = positions(index.shape)
-        last = _atomically(steps, "max", index, order, base.shape[1])
+        last = steps.compute(filled((*base.shape[:2], 1), -1, order.dtype))
+        _atomically(steps, "max", index, order, last)
         written = Lines(base.shape, lambda line, k, column: _reaches(last.at(line, k, Index()), 0))
         steps.compute(written.map(lambda *args: apply("where", *args), taken(values, last), base), into)
     elif _has_atomics(steps, combiner, values):
-        totals = _atomically(steps, combiner, index, values, base.shape[1])
-        _merge(steps, combiner, base, totals, into)
+        _atomically(steps, combiner, index, values, steps.compute(base, into))
     else:
         _by_sorting(steps, combiner, base, index, values, into)
 
@@ -65,43 +65,35 @@ def _has_atomics(steps: Steps, combiner: str, values: Lines) -> bool:
     return combiner in _ATOMIC and values.dtype.kind in "iu" and values.dtype.itemsize in sizes
 
 
-def _merge(steps: Steps, combiner: str, base: Lines, totals: Lines, into: Lines) -> None:
-    steps.compute(base.map(lambda a, b: apply(STEPS[combiner], a, b), totals), into)
-
-
-def _tallied(steps: Steps, combiner: str, index: Lines, values: Lines, places: int, along: Split) -> Lines:
-    tallies, chunks = tally(steps, combiner, index, values, places, along), along.groups
-
-    def at(line: Index, k: Index, column: Index) -> Term:
-        return fold(combiner, chunks, lambda chunk: tallies.at(line * chunks + chunk, k, column))
-
-    return Lines((values.shape[0], places, values.shape[2]), at)
-
-
 def _on_cpu(steps: Steps, combiner: str, base: Lines, index: Lines, values: Lines, into: Lines) -> None:
     (line, k, column), places = values.variables, base.shape[1]
     groups = steps.groups_for(values.nbytes + base.nbytes)
     lines, along = in_groups(Split((line,)), groups), Split((k,), unroll=BLOCK)
     spare = min(groups, steps.target.compute_units) // lines.groups
-    if combiner != "set" and spare > 1 and k.extent >= _CROWDED * places * (chunks := min(spare, MOST_UNROLLED)):
-        totals = _tallied(steps, combiner, index, values, places, in_groups(along, chunks))
-        _merge(steps, combiner, base, totals, into)
-    else:
+    if combiner == "set" or spare < 2 or k.extent < _CROWDED * places * min(spare, MOST_UNROLLED):
         loops = lines, in_groups(along, 1), whole(*column), in_groups(whole("place", places), spare)
-        steps.launch("scatter_in_order", loops, [into], [base, index, values], combiner)
+        return steps.launch("scatter_in_order", loops, [into], [base, index, values], combiner)
+    along = in_groups(along, min(spare, MOST_UNROLLED))
+    tallies, chunks = tally(steps, combiner, index, values, places, along), along.groups
+
+    def total(line: Index, k: Index, column: Index) -> Term:
+        updates = fold(combiner, chunks, lambda chunk: tallies.at(line * chunks + chunk, k, column))
+        return apply(STEPS[combiner], base.at(line, k, column), updates)
+
+    steps.compute(Lines(base.shape, total), into)
+    return None
 
 
-def _atomically(steps: Steps, combiner: str, index: Lines, values: Lines, places: int) -> Lines:
-    """The total of the updates to each place."""
-    (lines, count, columns), dtype = values.shape, values.dtype
-    along = Split(values.variables[1:2], unroll=_IN_FLIGHT, threads=steps.group_size)
-    chunks = min(steps.profile.busy // 2 // lines, count // (_CROWDED * places))
-    if columns == 1 and chunks and count >= along.tile and places * dtype.itemsize <= steps.target.local_bytes:
-        return steps.compute(_tallied(steps, combiner, index, values, places, in_groups(along, chunks)))
-    totals = steps.compute(filled((lines, places, columns), identity(combiner, dtype), dtype))
-    loops = *steps.teams(values, unroll=min(_IN_FLIGHT, count)), whole("place", places)
-    steps.launch("scatter_atomically", loops, [totals], [index, values], combiner)
-    return totals
+def _atomically(steps: Steps, combiner: str, index: Lines, values: Lines, totals: Lines) -> None:
+    """Merge the updates into `totals`. If they crowd, each work-group first merges its own in local memory."""
+    (line, k, column), places = values.variables, totals.shape[1]
+    along = Split((k,), unroll=_IN_FLIGHT, threads=steps.group_size)
+    chunks = min(steps.profile.busy // line.extent, k.extent // (_CROWDED * places), k.extent // along.tile)
+    if column.extent == 1 and chunks and places * totals.dtype.itemsize <= steps.target.local_bytes:
+        family, loops = "scatter_locally", (Split((line,)), in_groups(along, chunks), Split((column,)))
+    else:
+        family, loops = "scatter_atomically", steps.teams(values, unroll=min(_IN_FLIGHT, k.extent))
+    steps.launch(family, (*loops, whole("place", places)), [totals], [index, values], combiner)
 
 
 def _by_sorting(steps: Steps, combiner: str, base: Lines, index: Lines, values: Lines, into: Lines) -> None:

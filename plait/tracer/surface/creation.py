@@ -120,7 +120,10 @@ def linspace(
     first, last, gaps = as_tracer(start, working), as_tracer(stop, working), num - 1 if endpoint else num
     delta = last - first
     step, counter = delta / gaps if gaps > 0 else delta, core.iota(num, 0, delta.ndim + 1)
-    x = cast(counter, working) * step + first
+    x = cast(counter, working) * step
+    if gaps > 0 and not step.fixed():  # As NumPy does for a step that underflows.
+        x = core.select(step == 0, cast(counter, working) / gaps * delta, x)
+    x = x + first
     if endpoint and num > 1:
         x = core.select(counter == gaps, last, x)
     x = np.moveaxis(x, 0, axis)
