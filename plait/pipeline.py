@@ -57,6 +57,11 @@ class Compiled:
     kernels: tuple[GeneratedKernel, ...]
     substitutions: Fired
 
+    @property
+    def uses_tensor_cores(self) -> bool:
+        tilings = (nest.schedule.tiling for group in self.groups for nest in group.nests)
+        return any(tiling and tiling.engine in ("mma", "wgmma") for tiling in tilings)
+
     def explain(self) -> str:
         """What was substituted and fused, and why each boundary stands."""
         lines = []

@@ -7,6 +7,7 @@ import dataclasses
 import functools
 import hashlib
 import json
+import logging
 import threading
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -22,13 +23,14 @@ from plait.ir.program import Buffer, Program
 from plait.ir.target import Target
 from plait.runtime.devices import Device, drivers_are_loaded
 from plait.runtime.execution import measure
-from plait.runtime.kernels import Binary
+from plait.runtime.kernels import Binary, BuildError
 from plait.runtime.profiling import Outline
 
 if TYPE_CHECKING:
     from plait.pipeline import Compiled
 
 MOST_KEPT = 256
+log = logging.getLogger(__name__)
 
 
 class Built(NamedTuple):
@@ -59,7 +61,17 @@ def compile_for(graph: Graph, place: Device | Target, options: Options) -> Compi
     pipeline = _pipeline()
     if isinstance(place, Target):
         return pipeline.compile_graph(graph, place, options)
-    return pipeline.compile_graph(graph, place.target, options, functools.partial(measure, place))
+    timer = functools.partial(measure, place)
+    try:
+        compiled = pipeline.compile_graph(graph, place.target, options, timer)
+        if compiled.uses_tensor_cores:
+            place.kernels.build(compiled.program)
+        return compiled
+    except BuildError as error:
+        if not place.target.tensor_cores:
+            raise
+        log.warning("The driver refused a tensor-core kernel, so portable ones take its place. %s", error)
+        return pipeline.compile_graph(graph, dataclasses.replace(place.target, tensor_cores=""), options, timer)
 
 
 def build(

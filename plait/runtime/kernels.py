@@ -14,6 +14,10 @@ from plait.ir.program import SM_90A, Kernel, Program, link
 log = logging.getLogger(__name__)
 
 
+class BuildError(RuntimeError):
+    """The driver refused a program's source."""
+
+
 class Binary(NamedTuple):
     """A driver's own form of the kernels named."""
 
@@ -90,7 +94,7 @@ class KernelCache:
                 handle._build(options)
         except cl.Error as error:
             report = handle.get_build_info(self._context.devices[0], cl.program_build_info.LOG)
-            raise RuntimeError(f"The OpenCL driver could not build Plait's kernels:\n{report}") from error
+            raise BuildError(f"The OpenCL driver could not build Plait's kernels:\n{report}") from error
         return Module(tuple(kernel.name for kernel in kernels), handle)
 
     def _from_binary(self, binary: Binary, options: bytes) -> Module | None:

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from plait.codegen.ctext import Code
 from tests.passes.harness import H100, ZEN, accurate, exact, jit, lowered, targets
 from tests.passes.test_reductions import softmax
 from tests.strategies import define, laid_out, seeds, small_values
@@ -170,3 +171,12 @@ def test_the_float16_option_stores_float16_and_reaches_float16_tensor_cores():
     low = lowered(perceptron, (4096, 1024), (1024, 4096), (4096, 1024), float16=True)
     assert {node.dtype.name for kernel in low.kernels[:-1] for node in kernel.outputs} == {"float16"}
     assert all("f32.f16.f16" in kernel.source for kernel in low.kernels if kernel.name.startswith("contraction"))
+
+
+def test_a_refused_tensor_core_kernel_falls_back_to_the_portable_tier(monkeypatch, caplog):
+    monkeypatch.setattr(
+        "plait.codegen.engines.Mma.settle", lambda self, pending=0: self.m.do(Code("no_such_function()"))
+    )
+    a = np.random.default_rng(0).integers(-2, 3, (192, 320)).astype("f2")
+    exact(lambda a: a @ a.T - 5, a, target="mma")
+    assert "portable ones take its place" in caplog.text
