@@ -86,4 +86,4 @@ def windows(x: Tensor, axes: Sequence[int], slides: Sequence[Slide], fill: Any =
     x = padded(x, {axis: (slide.before, slide.after) for axis, slide in on.items()}, fill)
     steps = {axis: slice(None, None, slide.stride) for axis, slide in on.items()}
     steps |= {x.ndim + k: slice(None, None, slide.dilation) for k, slide in enumerate(slides)}
-    return sliced(sliding_window_view(x, spans, tuple(axes)), steps)  # type: ignore[call-overload]
+    return sliced(sliding_window_view(x, spans, tuple(axes)), steps)

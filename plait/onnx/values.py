@@ -18,7 +18,9 @@ from plait.tracer.state import current
 from plait.tracer.tracer import Tracer
 
 SMALL = 64
-ELEMENT_TYPES = {onnx.helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in DTYPES if dtype.kind in "biuf"}
+ELEMENT_TYPES: dict[int, DType] = {
+    onnx.helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in DTYPES if dtype.kind in "biuf"
+}
 
 
 class NeedsValues(UnsupportedError):

@@ -114,13 +114,14 @@ def loop(trips: Tensor = None, go: Tensor = None, *state: Any, body: Body, outpu
         again, *rest = body(count, go, *state)
         return [count + 1, again.reshape(go.shape) if heeds else go, *rest]
 
-    carry, rows = [np.array(0, np.int64), go, *state], []
+    carry = [np.array(0, np.int64), go, *state]
     if outputs == len(state) and not any(isinstance(x, list) for x in state):
         return tuple(
             plait.while_loop(
                 lambda now: ((now[0] < trips) & now[1]).reshape(()), lambda now: _traced(step(*now)), _traced(carry)
             )[2:]
         )
+    rows: list[list[Tensor]] = []
     while len(rows) < number(trips) and number(carry[1]):
         if len(rows) == MOST_UNROLLED:
             raise unsupported(f"A loop that stacks more than {MOST_UNROLLED} outputs")

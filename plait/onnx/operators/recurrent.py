@@ -116,7 +116,8 @@ def gated(
 
 @operator("LSTM", ignored=["hidden_size"], further=(*_COMMON, "input_forget"))
 def long_short_term(*inputs: Tensor, **more: Any) -> Any:
-    x, w, r, b, lengths, h, c, peepholes = (*inputs, *[None] * 5)[:8]
+    absent: list[Tensor] = [None] * (8 - len(inputs))
+    x, w, r, b, lengths, h, c, peepholes = [*inputs, *absent]
 
     def cell(side: int, functions: Sequence[Activation], row: Tensor, state: list[Tensor]) -> list[Tensor]:
         (f, g, squash), (h, c) = functions, state

@@ -22,7 +22,7 @@ def _sum(x: Tensor, axes: Axes) -> Tensor:
 
 
 def _max(x: Tensor, axes: Axes) -> Tensor:
-    return np.max(x, axes, keepdims=True, **({} if x.size else {"initial": lowest(x.dtype)}))
+    return x.max(axes, keepdims=True, **({} if x.size else {"initial": lowest(x.dtype)}))
 
 
 def _log_sum_exp(x: Tensor, axes: Axes) -> Tensor:
@@ -34,7 +34,7 @@ def _log_sum_exp(x: Tensor, axes: Axes) -> Tensor:
 _REDUCTIONS: dict[str, Callable[[Tensor, Axes], Tensor]] = {
     "Sum": _sum,
     "Max": _max,
-    "Min": lambda x, axes: np.min(x, axes, keepdims=True, **({} if x.size else {"initial": _highest(x.dtype)})),
+    "Min": lambda x, axes: x.min(axes, keepdims=True, **({} if x.size else {"initial": _highest(x.dtype)})),
     "Mean": lambda x, axes: np.mean(x, axes, keepdims=True),
     "Prod": lambda x, axes: np.prod(x, axes, keepdims=True),
     "L1": lambda x, axes: _sum(abs(x), axes),

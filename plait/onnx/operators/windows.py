@@ -84,7 +84,7 @@ def average_pool(x: Tensor, *, ceil_mode: int = 0, count_include_pad: int = 0, *
     rounds_up = slides != _pooling(x, ceil_mode, geometry)
     if rounds_up and count_include_pad and "pads" not in geometry:
         raise UnsupportedError(
-            "Without `pads`, ONNX's reference counts the overhang of `ceil_mode` as padding, and ONNX Runtime does not.",
+            "Without `pads`, ONNX's reference counts the overhang of `ceil_mode` as padding, unlike ONNX Runtime.",
             "Give the node `pads` of zero, for which they agree.",
         )
     window, keywords = geometry["kernel_shape"], _keywords(slides)

@@ -1,0 +1,7 @@
+"""`python -m plait` is the command `plait`."""
+
+import sys
+
+from plait.command import main
+
+sys.exit(main())

@@ -1,0 +1,183 @@
+"""What each subcommand does. It takes the parsed flags, and gives a report."""
+
+import math
+import os
+import statistics
+import time
+from argparse import Namespace
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from rich.syntax import Syntax
+
+import plait
+from plait.command import arrays
+from plait.command.reports import Mistake, Report, blamed_on_input, table, working
+from plait.command.targets import Target, open_target
+from plait.errors import TraceError
+from plait.runtime.devices import find_device
+
+MOST_SHOWN = 16
+"""An output with more elements is only summarised."""
+
+
+def devices(flags: Namespace) -> Report:
+    with blamed_on_input():
+        default, found = find_device(), plait.devices()
+    data = [
+        {
+            "name": device.name,
+            "kind": device.kind,
+            "platform": device.platform,
+            "compute_units": device.target.compute_units,
+            "memory_mib": device.handle.global_mem_size >> 20,
+            "float64": device.target.float64,
+            "default": device is default,
+        }
+        for device in found
+    ]
+    titles = "name", "kind", "platform", "units", "MiB", "float64", "default"
+    return Report(data, [table(titles, (row.values() for row in data))])
+
+
+def _opened(flags: Namespace, infer: bool = True) -> tuple[Target, dict[str, Any]]:
+    options = plait.Options(float16=flags.float16, fast_math=flags.fast_math, tune=flags.tune)
+    with working(f"Reading {flags.target}"), blamed_on_input():
+        target = open_target(flags.target, find_device(flags.device), options)
+        return target, arrays.gather(target.parameters, flags.inputs, flags.shape, flags.dim, infer)
+
+
+def _lowered(target: Target, values: Mapping[str, Any]) -> plait.Lowered:
+    with working("Tracing"), blamed_on_input():
+        return target.lower(values)
+
+
+def _compiled(lowered: plait.Lowered) -> plait.Executable:
+    with working(f"Compiling {lowered.name}"), blamed_on_input(TraceError, MemoryError):
+        return lowered.compile()
+
+
+def _ready(target: Target, values: Mapping[str, Any]) -> tuple[plait.Executable, dict[str, Any]]:
+    """The executable, and the inputs that it was not compiled for by value."""
+    with blamed_on_input():
+        values = arrays.filled(values)
+    program = target.code if isinstance(target.code, plait.Executable) else _compiled(_lowered(target, values))
+    return program, {name: value for name, value in values.items() if name in program.inputs.names}
+
+
+def _require_folder(path: str) -> None:
+    """Checked first, since compiling may take long."""
+    if not os.path.isdir(folder := os.path.dirname(path) or "."):
+        raise Mistake(f"There is no folder {folder}.")
+
+
+def run(flags: Namespace) -> Report:
+    if flags.output:
+        _require_folder(flags.output)
+        if not flags.output.endswith((".npy", ".npz")):
+            raise Mistake(f"The output must be a .npy or a .npz file, not {flags.output}.")
+    target, values = _opened(flags, flags.random)
+    program, values = _ready(target, values)
+    with blamed_on_input():
+        tree = program.call.signature.tree
+        named = zip(target.output_names or tree.names("out"), tree.leaves(program(**values)), strict=True)
+        outputs = {name: np.asarray(result) for name, result in named if result is not None}
+        # A function that only writes to its arguments gives those.
+        written = [program.call.signature.leaves[position].name for position in program.call.written]
+        outputs |= {name: values[name] for name in written if name in values}
+        if flags.output:
+            arrays.write(flags.output, outputs)
+    data = {name: _summary(x) for name, x in outputs.items()}
+    rows = [(name, plait.Spec(x.shape, x.dtype), _glance(x, data[name])) for name, x in outputs.items()]
+    return Report({"device": program.device.name, "outputs": data}, [table(("output", "type", "values"), rows)])
+
+
+def _summary(x: Any) -> dict[str, Any]:
+    summary = {"shape": x.shape, "dtype": str(x.dtype)}
+    if x.dtype.kind not in "biuf":
+        return summary
+    if x.size <= MOST_SHOWN:
+        return summary | {"values": _plain(x.tolist())}
+    with np.errstate(all="ignore"):
+        figures = {"min": x.min(), "mean": x.mean(dtype=np.float64), "max": x.max()}
+    return summary | {name: _plain(figure.item()) for name, figure in figures.items()}
+
+
+def _plain(value: Any) -> Any:
+    """JSON has no NaN and no infinity, so those become text."""
+    if isinstance(value, list):
+        return list(map(_plain, value))
+    return value if math.isfinite(value) else str(value)
+
+
+def _glance(x: Any, summary: Mapping[str, Any]) -> str:
+    if "mean" not in summary:
+        return np.array2string(x, threshold=MOST_SHOWN)
+    return ", ".join(f"{name} {float(summary[name]):.6g}" for name in ("min", "mean", "max"))
+
+
+def explain(flags: Namespace) -> Report:
+    lowered = _lowered(*_opened(flags))
+    with working(f"Compiling {lowered.name}"), blamed_on_input(TraceError):
+        text = lowered.explain()
+    kernels = [
+        {"name": kernel.name, "stage": kernel.stage} | ({"source": kernel.source} if flags.source else {})
+        for kernel in lowered.kernels
+    ]
+    graph = {"graph": str(lowered.optimized)} if flags.graph else {}
+    sources = {kernel.name: kernel.source for kernel in lowered.kernels if flags.source}
+    code = [Syntax(source, "c", background_color="default", word_wrap=True) for source in sources.values()]
+    return Report({"explanation": text, "kernels": kernels} | graph, [*graph.values(), text, *code])
+
+
+def bench(flags: Namespace) -> Report:
+    start = time.perf_counter()
+    program, values = _ready(*_opened(flags))
+    with working(f"Timing {program.name}"), blamed_on_input():
+        values = {name: plait.device_put(x, program.device) if np.ndim(x) else x for name, x in values.items()}
+        leaves = program.call.signature.tree.leaves
+
+        def call() -> float:
+            began = time.perf_counter()
+            for x in [*leaves(program(**values)), *values.values()]:
+                if isinstance(x, plait.Array):
+                    x.block_until_ready()
+            return time.perf_counter() - began
+
+        call()
+        first, times = time.perf_counter() - start, [call()]
+        while time.perf_counter() < start + first + flags.seconds:
+            times.append(call())
+        with plait.profile() as profile:
+            call()
+    kernels = [{"name": r.name, "seconds": r.end - r.start} for r in profile.records if r.kind == "kernel"]
+    median, name = statistics.median(times), program.device.name
+    data = {"device": name, "first_result_seconds": first, "calls": len(times), "launches": len(kernels)}
+    data |= {"median_seconds": median, "min_seconds": min(times)} | ({"kernels": kernels} if flags.profile else {})
+    text = (
+        f"{program.name} on {name}: median {median * 1e3:.4g} ms, fastest {min(times) * 1e3:.4g} ms, "
+        f"of {len(times)} calls\nLaunches in a call: {len(kernels)}. The first result took {first:.2f} s."
+    )
+    return Report(data, [text, profile.table()] if flags.profile else [text])
+
+
+def save(flags: Namespace) -> Report:
+    _require_folder(flags.output)
+    program = _compiled(_lowered(*_opened(flags)))
+    with working(f"Writing {flags.output}"), blamed_on_input():
+        program.save(flags.output)
+    size = os.path.getsize(flags.output)
+    ports = {"inputs": program.inputs, "outputs": program.outputs}
+    data = {key: dict(zip(each.names, map(str, each), strict=True)) for key, each in ports.items()}
+    text = f"Saved {program.name}{program.inputs} -> {program.outputs} in {flags.output}, {size / 1e6:.1f} MB."
+    return Report({"path": flags.output, "bytes": size, "device": program.device.name} | data, [text])
+
+
+VERBS: dict[str, Callable[[Namespace], Report]] = {
+    "devices": devices,
+    "run": run,
+    "explain": explain,
+    "bench": bench,
+    "compile": save,
+}
