@@ -143,14 +143,14 @@ class Tally(Locally):
 
 
 class Sorted(_Scatter):
-    """Each place finds its range among the sorted updates, and merges it.
+    """Each place merges its range of the sorted updates.
 
-    Inputs: base, the sorted places, and levels of values. The first level holds the updates, and each other the totals
-    of runs of the one before. A range takes its ragged ends from one level, and leaves the rest to the next.
+    Inputs: base, where each range starts, and levels of values. The first level holds the updates, and each other the
+    totals of runs of the one before. A range takes its ragged ends from one level, and leaves the rest to the next.
     """
 
     def work(self, *groups: Index) -> None:
-        m, (base, _, *levels), run = self.m, self.inputs, self.loops[4].extent
+        m, (base, starts, *levels), run = self.m, self.inputs, self.loops[4].extent
         line, place, column = (
             m.at_most(group * split.tile + self.member(split), split.extent - 1)
             for group, split in zip(groups, self.loops[:3], strict=False)
@@ -165,7 +165,7 @@ class Sorted(_Scatter):
         def runs(position: Value, lift: int = 0) -> Index:
             return (self.as_index(position, most + 1) + lift) // run
 
-        low, high = self._first_of(line, place), self._first_of(line, place + 1)
+        low, high = (m.cast(self.get(starts, line, place + k, ZERO), m.index_dtype) for k in range(2))
         for level in levels[:-1]:
             head = m.apply("minimum", m.index(runs(low, run - 1) * run), high)
             tail = m.apply("maximum", m.index(runs(high) * run), head)
@@ -174,14 +174,3 @@ class Sorted(_Scatter):
             low, high = m.index(runs(head)), m.index(runs(tail))
         add(levels[-1], low, high)
         self.put(self.outputs[0], (line, place, column), m.read(total))
-
-    def _first_of(self, line: Index, place: Index) -> Value:
-        """How many updates are to earlier places, by bisection."""
-        m, keys, count = self.m, self.inputs[1], self.loops[3].extent
-        found, rounds = m.variable("found", m.constant(0, m.index_dtype)), count.bit_length()
-        with m.loop(Index(rounds)) as step:
-            stride = m.apply("right_shift", m.constant(1 << (rounds - 1), m.index_dtype), m.index(step))
-            tried = m.apply("minimum", m.apply("add", m.read(found), stride), count)
-            key = self.get(keys, line, self.as_index(m.apply("subtract", tried, 1), count), ZERO)
-            m.assign(found, m.apply("where", m.apply("less", key, m.position(place, key.dtype)), tried, m.read(found)))
-        return m.read(found)

@@ -7,7 +7,7 @@ their order cannot show: for integers, and to find the last write to each place.
 import numpy as np
 
 from plait.ir.formula import Term
-from plait.ir.index import Index
+from plait.ir.index import Data, Index
 from plait.ir.routines import STEPS
 from plait.ir.schedule import Split
 from plait.ir.spec import BOOL, INT64
@@ -17,6 +17,7 @@ from plait.passes.lines import (
     Steps,
     apply,
     cast,
+    counter_dtype,
     filled,
     fold,
     in_groups,
@@ -96,6 +97,22 @@ def _atomically(steps: Steps, combiner: str, index: Lines, values: Lines, totals
     steps.launch(family, (*loops, whole("place", places)), [totals], [index, values], combiner)
 
 
+def _starts(keys: Lines, places: int) -> Lines:
+    """For each place, how many of the sorted keys are below it. A bisection finds one bit of that at each step."""
+    count, wanted = keys.shape[1], positions((keys.shape[0], places, 1))
+    dtype = counter_dtype(2 * count)
+
+    def at(line: Index, k: Index, column: Index) -> Term:
+        place, last = cast(wanted.at(line, k, column), keys.dtype), number(-1, dtype)
+        for bit in reversed(range(count.bit_length())):
+            tried = apply("minimum", apply("add", last, number(1 << bit, dtype)), number(count - 1, dtype))
+            key = keys.at(line, Index.of(Data(tried, count)), column)
+            last = apply("where", apply("less", key, place, dtype=BOOL), tried, last)
+        return apply("add", last, number(1, dtype))
+
+    return Lines(wanted.shape, at)
+
+
 def _by_sorting(steps: Steps, combiner: str, base: Lines, index: Lines, values: Lines, into: Lines) -> None:
     places, count = base.shape[1], values.shape[1]
     dtype = np.dtype(np.uint32 if places < 2**32 else np.uint64)
@@ -113,4 +130,4 @@ def _by_sorting(steps: Steps, combiner: str, base: Lines, index: Lines, values: 
     while (length := levels[-1].shape[1]) > 4 * _RUN:
         levels.append(steps.totals(combiner, levels[-1], _RUN, length // _RUN))
     loops = *steps.teams(base), whole("update", count), whole("run", _RUN)
-    steps.launch("scatter_sorted", loops, [into], [base, keys, *levels], combiner)
+    steps.launch("scatter_sorted", loops, [into], [base, steps.compute(_starts(keys, places + 1)), *levels], combiner)
