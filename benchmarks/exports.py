@@ -64,6 +64,6 @@ def onnx_file(name: str) -> Path:
 
         FOLDER.mkdir(parents=True, exist_ok=True)
         example = tuple(map(torch.from_numpy, inputs(name, 2)))
-        shapes = [[{0: torch.export.Dim.DYNAMIC}]]
-        torch.onnx.export(module(name), example, path, dynamic_shapes=[tuple(shapes[0])], verbose=False)
+        any_batch = [({0: torch.export.Dim.DYNAMIC},)]
+        torch.onnx.export(module(name), example, path, dynamic_shapes=any_batch, verbose=False)
     return path
