@@ -155,7 +155,7 @@ class Jitted:
         for position in static:
             if type(leaves[position]) in NUMPY_SCALARS:
                 described[position] = leaves[position]
-        traced = trace(self.__plait_function__, structure, described, static, complex_results=True)
+        traced = trace(self.__plait_function__, structure, described, static)
         return traced, static | {position for position in traced.static if type(leaves[position]) in (int, float)}
 
     def _lowered(self, traced: Traced, structure: optree.PyTreeSpec, leaves: Sequence[Any]) -> Lowered:

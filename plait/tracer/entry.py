@@ -24,7 +24,6 @@ def trace(
     structure: optree.PyTreeSpec,
     leaves: Sequence[Any],
     static: Collection[int] = (),
-    complex_results: bool = False,
 ) -> Traced:
     """Run `function` on tracers, and record what it does. Raises a `TraceError`, or whatever NumPy would raise.
 
@@ -33,12 +32,10 @@ def trace(
 
     `function` may be a NumPy function or an operator. Where traced code calls an object that has the attribute
     `__plait_function__`, as a jitted function should, the tracer calls that attribute's value instead.
-
-    A complex result is refused unless `complex_results` says that the caller reads outputs through `Computed.memory`.
     """
     try:
         with tracing() as state:
-            return _record(state, function, structure, leaves, static, complex_results)
+            return _record(state, function, structure, leaves, static)
     except TraceError as error:
         error.source = error.source or raised_at(error.__traceback__, function)
         raise
@@ -50,7 +47,6 @@ def _record(
     structure: Any,
     leaves: Sequence[Any],
     static: Collection[int],
-    complex_results: bool,
 ) -> Traced:
     state.captures = captures = Captures()
     state.calls = Calls(captures, HOOKS)
@@ -69,7 +65,7 @@ def _record(
         state.calls.stores.undo()
     _require_unchanged((args, keywords), values, structure)
 
-    outputs = Outputs(state, returned, complex_results)
+    outputs = Outputs(state, returned)
     captured = captures.finish()
     graph, inputs, constants = outputs.graph()
     for k in state.static:

@@ -37,8 +37,8 @@ from plait.tracer.trees import flatten
 class Outputs:
     """The outputs of a finished trace: results, then written arguments, then checks."""
 
-    def __init__(self, trace: Trace, returned: Sequence[Any], complex_results: bool) -> None:
-        self._trace, self._complex_results = trace, complex_results
+    def __init__(self, trace: Trace, returned: Sequence[Any]) -> None:
+        self._trace = trace
         self._nodes: list[Node] = []
         self._positions: dict[Base, int] = {}
         values = list(map(_stand_in, returned))
@@ -97,8 +97,6 @@ class Outputs:
         return Computed(self._positions[base], layout, value.scalar)
 
     def _complex(self, real: Tracer, imag: Tracer) -> Computed:
-        if not self._complex_results:
-            raise UnsupportedError("A complex array cannot be returned here.", "Return its `.real` and `.imag` parts.")
         order = memory_order(real.layout)
         output = self._add(interleaved(real.in_order(order), imag.in_order(order)))
         return Computed(output, layouts.laid_out(real.shape, order), real.scalar, is_complex=True)

@@ -105,7 +105,7 @@ class Evaluated:
         for made_for, traced in self.traces:
             if made_for == key(traced.static) and (captured := traced.captured()) is not None:
                 return run(traced, [*leaves, *captured])
-        traced = trace(self.__plait_function__, structure, described, complex_results=True)
+        traced = trace(self.__plait_function__, structure, described)
         check(traced.graph)
         self.traces.append((key(traced.static), traced))
         return run(traced, [*leaves, *traced.captured()])
