@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from plait.errors import SideEffectError
+from plait.errors import SideEffectError, UnsupportedError
 from plait.tracer.captures import Captures
 from plait.tracer.dispatch import Symbolic
 from plait.tracer.guards import Place
@@ -22,8 +22,10 @@ _IMPLICIT = frozenset(
     [f"__{side}{name}__" for name in _OPERATORS.split() for side in ("", "r", "i")]
     + [f"__{name}__" for name in _PROTOCOLS.split()]
 )
-# What is read when an object is called or subscripted: it may be a jitted function, or a `functools.partial`.
-_CALLED = frozenset(["__call__", "__getitem__", "__plait_function__", "func", "args", "keywords"])
+# What is read when an object is called or subscripted: it may be a `functools.partial`.
+_CALLED = frozenset(["__call__", "__getitem__", "func", "args", "keywords"])
+MAX_PINS, MAX_DEPTH = 50_000, 100
+"""How many values one trace may pin, and through how many others it may reach one."""
 
 
 def is_random(value: Any) -> bool:
@@ -50,14 +52,16 @@ def _names_in(code: CodeType) -> frozenset[str]:
 class Pins:
     def __init__(self, captures: Captures) -> None:
         self._captures = captures
-        self._done: set[tuple[Any, frozenset[str]]] = set()
-        self._open: set[int] = set()
-        """The containers that are being walked, since one may hold itself."""
+        self._walked: dict[Any, frozenset[str]] = {}
+        self._containers: dict[int, tuple[Any, Place]] = {}
+        """By identity, each container and where it was first found."""
+        self._count = self._depth = 0
 
     def _is_new(self, key: Any, names: frozenset[str]) -> bool:
-        new = (key, names) not in self._done
-        self._done.add((key, names))
-        return new
+        """Whether `key` has yet to be walked with one of these names. Its names only grow, so every walk ends."""
+        before = self._walked.get(key)
+        self._walked[key] = names.union(before or ())
+        return before is None or not names <= before
 
     def code(self, function: FunctionType) -> frozenset[str]:
         """Pin what a function's code names, and give the attribute names that it, or what it calls, may use."""
@@ -82,9 +86,12 @@ class Pins:
 
     def arguments(self, values: Any, names: frozenset[str]) -> None:
         """Pin these attributes of the captured objects among the arguments of a call."""
-        for value in values:
-            if isinstance(value, list | tuple | dict):
-                self.arguments(value.values() if isinstance(value, dict) else value, names)
+        pending, seen = list(values), set()
+        while pending:
+            if isinstance(value := pending.pop(), list | tuple | dict):
+                if id(value) not in seen:
+                    seen.add(id(value))
+                    pending += value.values() if isinstance(value, dict) else value
             elif type(value) is FunctionType:
                 self.code(value)
             elif id(value) in self._captures.objects:
@@ -98,17 +105,31 @@ class Pins:
             self._attributes(value, _IMPLICIT.intersection(dir(cls)))
 
     def _value(self, value: Any, place: Place, names: frozenset[str]) -> None:
-        captures = self._captures
         if isinstance(value, Symbolic) or not self._is_new(place.expression, names):
             return
+        self._count += 1
+        if self._count > MAX_PINS or self._depth > MAX_DEPTH:
+            raise UnsupportedError(
+                f"A function without source can reach too much state to check on each call, at `{place.name[:80]}`.",
+                "Define the function in a file, or pass what it needs as arguments.",
+            )
+        self._depth += 1
+        try:
+            self._pin(value, place, self._walked[place.expression])
+        finally:
+            self._depth -= 1
+
+    def _pin(self, value: Any, place: Place, names: frozenset[str]) -> None:
+        captures = self._captures
         if is_random(value) or is_random(getattr(value, "__self__", None)):
             raise random_draw()
         place = captures.guards.fetch(place)
-        if isinstance(value, list | tuple | dict) and id(value) not in self._open:
-            self._open.add(id(value))
-            for key, inner in captures.entries(value, place):
+        if isinstance(value, list | tuple | dict):
+            first = self._containers.setdefault(id(value), (value, place))[1]
+            if first is not place:
+                captures.guards.require(place, "{0} is " + first.expression)
+            for key, inner in captures.entries(value, first) if self._is_new(id(value), names) else ():
                 self._value(value[key], inner, names)
-            self._open.remove(id(value))
             return
         captures.hold(value, place)
         if hasattr(type(value), "__plait_type__"):
@@ -122,6 +143,11 @@ class Pins:
 
     def _attributes(self, owner: Any, names: frozenset[str]) -> None:
         if not self._is_new(id(owner), names):
+            return
+        names = self._walked[id(owner)]
+        if not isinstance(owner, type) and inspect.getattr_static(owner, "__plait_function__", None) is not None:
+            function = owner.__plait_function__  # The rest of a jitted function is its caches.
+            self._value(function, self._captures.attribute(owner, "__plait_function__"), names)
             return
         if isinstance(owner, ModuleType | type) and not is_users(owner):
             if any(is_random(vars(owner).get(name)) for name in names):

@@ -106,7 +106,9 @@ def test_dask_maps_blocks_on_a_cluster_of_processes():
     x = np.random.default_rng(0).normal(size=(40, 16)).astype(np.float32)
     blocks, expected = dask.array.from_array(x, (10, 16)), standardise.__wrapped__(x)
     by_value = plait.jit(lambda x: (x - x.mean(axis=1, keepdims=True)) / x.std(axis=1, keepdims=True))
-    functions = [standardise, standardise.lower(x[:10]).compile(), by_value]
+    gain = np.ones(16, np.float32)
+    calling = plait.jit(lambda x: standardise(x) * gain)
+    functions = [standardise, standardise.lower(x[:10]).compile(), by_value, calling]
     cluster = distributed.LocalCluster(n_workers=2, threads_per_worker=2, host="127.0.0.1", dashboard_address=None)
     with cluster, distributed.Client(cluster):
         for function in functions:
