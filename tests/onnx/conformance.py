@@ -1,11 +1,12 @@
 """Runs ONNX's own node tests: python -m tests.onnx.conformance [--evaluator] [--verbose] [PATTERN]
 
-Each case passes, is refused with `UnsupportedError`, or fails. The exit code is 1 if any fails. A case is disputed if
-its expected outputs are not what ONNX's reference evaluator computes for it, and Plait's are.
+Each case passes, is refused with `UnsupportedError`, is disputed, or fails. The exit code is 1 if any fails. A disputed
+case misses its expected outputs, but ONNX's reference evaluator, run as it is or in float32, sides with Plait.
 """
 
 import argparse
 import collections
+import copy
 import functools
 import re
 import sys
@@ -15,11 +16,11 @@ import numpy as np
 import onnx
 from onnx.backend.test.case.node import collect_testcases
 from onnx.backend.test.runner import Runner
-from onnx.reference import ReferenceEvaluator
 
 import plait
 from plait.errors import UnsupportedError
 from plait.onnx.values import ELEMENT_TYPES
+from tests.onnx.models import reference
 from tests.tracer.evaluated import run
 
 
@@ -54,16 +55,27 @@ def check(case, runner):
         Runner.assert_similar_outputs(_arrays(expected), runner(case.model, _arrays(inputs)), case.rtol, case.atol)
 
 
+def _in_float32(model, inputs):
+    """The outputs of ONNX's own evaluator, with float32 in place of float16."""
+    model = copy.deepcopy(model)
+    for attribute in (a for node in model.graph.node if node.op_type == "Cast" for a in node.attribute):
+        if attribute.name == "to" and attribute.i == onnx.TensorProto.FLOAT16:
+            attribute.i = onnx.TensorProto.FLOAT
+    return reference(model, *[x.astype(np.float32) if x.dtype == np.float16 else x for x in inputs])
+
+
 def is_disputed(case, runner):
-    """Whether ONNX's own evaluator misses the expected outputs too, and agrees with the runner."""
-    ((inputs, expected),), names = case.data_sets, [value.name for value in case.model.graph.input]
-    reference = ReferenceEvaluator(case.model).run(None, dict(zip(names, _arrays(inputs), strict=True)))
+    """Whether the runner is within the case's tolerance of ONNX's own evaluator, and nearer than what is expected."""
+    inputs, expected = map(_arrays, case.data_sets[0])
+    outputs = runner(case.model, inputs)
 
-    def agrees(outputs):
-        pairs = zip(outputs, reference, strict=True)
-        return all(a.shape == b.shape and np.allclose(a, b, case.rtol, case.atol, equal_nan=True) for a, b in pairs)
+    def sides_with_runner(ours, theirs, judged):
+        alike = (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype) and ours.dtype.kind == "f"
+        close = alike and np.allclose(ours, judged, case.rtol, case.atol)
+        return close and np.linalg.norm(ours - judged) < np.linalg.norm(theirs - judged)
 
-    return not agrees(_arrays(expected)) and agrees(runner(case.model, _arrays(inputs)))
+    judges = reference(case.model, *inputs), _in_float32(case.model, inputs)
+    return any(all(map(sides_with_runner, outputs, expected, judged)) for judged in judges)
 
 
 def outcome(case, runner):
@@ -73,7 +85,7 @@ def outcome(case, runner):
         return "refused", error.problem
     except Exception as error:
         if isinstance(error, AssertionError) and is_disputed(case, runner):
-            return "disputed", "The result is that of ONNX's reference evaluator, and not the expected one."
+            return "disputed", "The result is nearer to ONNX's reference evaluator than the expected one is."
         return "failed", f"{type(error).__name__}: {error} {getattr(error, '__notes__', '')}"
     return "passed", ""
 

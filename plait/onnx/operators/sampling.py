@@ -42,7 +42,9 @@ def _positions(mode: str, old: int, new: int, scale: float, start: float, end: f
 def _targets(extents: list[int], scales: Any, sizes: Any, policy: str) -> list[tuple[int, float]]:
     """The new extent and the scale of each axis."""
     if sizes is None or not sizes.size:
-        return [(int(np.float32(old) * np.float32(s)), s) for old, s in zip(extents, known(scales), strict=True)]
+        # A scale is read as the decimal that it was written as, so that 0.6 puts positions on whole numbers.
+        given = zip(extents, map(np.float32, known(scales)), strict=True)
+        return [(int(np.float32(old) * scale), float(str(scale))) for old, scale in given]
     pairs = [(new, new / old) for old, new in zip(extents, ints(sizes), strict=True)]
     if common := chosen({"stretch": None, "not_larger": min, "not_smaller": max}, policy, "keep_aspect_ratio_policy"):
         scale = common(scale for _, scale in pairs)
