@@ -28,7 +28,9 @@ from plait.passes.scans import scan
 from plait.passes.tallies import BLOCK, tally
 
 _SHORT_LINE = 512
-_CPU_DIGIT = 8
+_CPU_DIGITS = 8, 11
+"""The bits of a digit. The wider sorted ten million float32 in three quarters of the time, on Zen 4."""
+_LONG_LINE = 1 << 17
 _MOST_HELD = 16
 """Elements that a GPU's work-item moves."""
 
@@ -41,7 +43,9 @@ def sort(steps: Steps, key: Callable[[Term], Term], bits: int, arrays: Sequence[
     """Reorder `arrays` by the `key` of the first, an unsigned number of so many bits. The last of them go `into`."""
     if arrays[0].shape[1] <= _SHORT_LINE:
         return _by_rank(steps, arrays[0].map(key), arrays[-len(into) :], into)
-    width = _CPU_DIGIT if steps.target.is_cpu else steps.group_size.bit_length() - 1
+    width = steps.group_size.bit_length() - 1
+    if steps.target.is_cpu:
+        width = ceil_div(bits, ceil_div(bits, _CPU_DIGITS[arrays[0].shape[1] >= _LONG_LINE]))
     for shift in range(0, bits, width):
         last = shift + width >= bits
         moved = into if last else [scratch(x.shape, x.dtype) for x in arrays]

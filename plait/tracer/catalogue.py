@@ -59,7 +59,7 @@ def table() -> str:
                 rows[_topic(IMPLEMENTATIONS[value])].append(f"{prefix}.{name}".removeprefix("np."))
     for name, value in _public(np):
         if isinstance(value, np.ufunc) and value.reduce in IMPLEMENTATIONS:
-            rows["Ufuncs with `reduce`, `accumulate` and `at`"].append(name)
+            rows["Ufuncs with `reduce`, `accumulate`, `reduceat` and `at`"].append(name)
     for name, value in _public(np.ndarray):
         if SAME_AS_FUNCTIONS.get(name, value) in IMPLEMENTATIONS or name in vars(Tracer):
             rows["Members of `ndarray`"].append(name)

@@ -78,6 +78,10 @@ def test_scatter(target, sizes, dtype, ufunc):
     check_scatter(target, *sizes, dtype, ufunc)
 
 
+def test_a_very_long_sort():
+    check_sort("own", ((140_001,), 0), "f4", np.argsort)
+
+
 @pytest.mark.parametrize("target", ["own eager", "gpu"])
 @pytest.mark.parametrize("axis", [0, 1])
 def test_each_line_has_its_own_indices(target, axis):

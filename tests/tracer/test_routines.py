@@ -40,6 +40,11 @@ return np.histogram(x, 7, (y.min(), y.max())), np.histogram(x > 0, 2), np.histog
 return np.histogram2d(x[0], v, 3), np.histogram2d(i, w, (2, [-9, 0, 9]), [(-4, 4), None], True, i + 5)
 return np.histogramdd(x.T[:, :3], 2), np.histogram2d(i, w, np.arange(-3, 4))
 m = w > 0; return np.bincount(i[m] % 4, w[m], 5), np.bincount((i % 4 - 9 * ~m)[m], minlength=4)
+m = w > 0; return np.median(w[m]), np.median(n[n != 1]), np.nanmedian(n[x > 0]), np.median(w[w > 99]), np.median(i[m])
+m = w > 0; return np.percentile(x[y > 0], [10, 60]), np.histogram(w[m], 3, (-2, 2))
+m = w > 0; return np.histogram(i[m], [-2, 0, 3], weights=w[m]), v * np.add.reduceat(np.arange(9), [4, 0, 1, 1, 0])
+return np.add.reduceat(x, [1, 1, 3], 1), np.maximum.reduceat(t, np.sort(i % 3), 1), np.add.reduceat(v > 0, [0, 4])
+return np.searchsorted(v, w, sorter=v.argsort(stable=True)), np.cumsum(x + 1j * y, 1)
 """.splitlines()
 SHAPES = {"x": (4, 5), "y": (4, 5), "t": (2, 3, 4), "v": (5,), "w": (6,), "n": (4, 5)}
 

@@ -124,7 +124,14 @@ for (
     take_along_axis pad lib.stride_tricks.sliding_window_view ndarray.reshape ndarray.transpose ndarray.T ndarray.mT
     ndarray.flatten ndarray.copy""".split():  # noqa: SIM905
     _linear(operator.attrgetter(_name)(np))
-for _function, _count in ((operator.getitem, 1), (np.sum, 1), (np.mean, 1), (np.take, 2), (np.trace, 3)):
+for _function, _count in (
+    (operator.getitem, 1),
+    (np.sum, 1),
+    (np.mean, 1),
+    (np.cumsum, 1),
+    (np.take, 2),
+    (np.trace, 3),
+):
     _linear(_function, _count)
 for _function in (np.shape, np.ndim, np.size):
     handles(_function)(lambda a, *args, function=_function: function(lift(a).real, *args))

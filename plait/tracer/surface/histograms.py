@@ -12,7 +12,7 @@ from plait.tracer.core import as_tracer, cast, select
 from plait.tracer.dispatch import concrete, data_dependent_shape, holds_symbolic, implements, not_yet
 from plait.tracer.memory import index_dtype
 from plait.tracer.state import current
-from plait.tracer.surface.masks import Selection
+from plait.tracer.surface.masks import with_mask
 from plait.tracer.tracer import Tracer
 
 
@@ -26,9 +26,7 @@ def _totals(bins: Tracer, count: int, weights: Tracer | None) -> Tracer:
 
 @implements(np.bincount)
 def bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Tracer:
-    counted = None
-    if type(x) is Selection and concrete(minlength) and (weights is None or x.goes_with(weights)):
-        x, weights, counted = x.data, weights.data if type(weights) is Selection else weights, x.active
+    counted, x, weights = with_mask(x, weights) if concrete(minlength) else (None, x, weights)
     bins, count = as_tracer(x), operator.index(concrete(minlength))
     if bins.ndim != 1 or count < 0 or (weights is not None and np.shape(weights) != bins.shape):
         raise ValueError("bincount takes one dimension, weights of the same length, and a minlength of at least 0")
@@ -89,12 +87,14 @@ def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any 
 
 @implements(np.histogram)
 def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
+    counted, a, weights = with_mask(a, weights) if range is not None or np.ndim(bins) else (None, a, weights)
     x, edges = as_tracer(a), histogram_bin_edges(a, bins, range)
     if weights is not None and (weights := as_tracer(weights)).shape != x.shape:
         raise ValueError("weights should have the same shape as a.")
     if weights is not None and weights.dtype == BOOL:
         raise not_yet("A histogram with boolean weights")
     found = _bins(np.ravel(x), edges, np.ndim(bins) == 0)
+    found = found if counted is None else select(~counted, -1, found)
     totals = _totals(found, edges.size - 1, None if weights is None else np.ravel(weights))
     return totals / cast(np.diff(edges), FLOAT64) / totals.sum() if density else totals, edges
 

@@ -33,6 +33,9 @@ _ELEMENTWISE = {operator.pow, np.where, np.clip, np.round, np.around, np.copy, n
 _ELEMENTWISE |= {np.zeros_like, np.ones_like, np.full_like, np.nan_to_num}
 _EXTREMES = {np.max: "max", np.amax: "max", np.min: "min", np.amin: "min"}
 _REDUCTIONS = {np.sum, np.prod, np.mean, np.var, np.std, np.any, np.all, *_EXTREMES}
+_COUNTING = {np.bincount, np.histogram, np.median, np.nanmedian, np.quantile, np.nanquantile}
+_COUNTING |= {np.percentile, np.nanpercentile}
+"""Functions that take a selection apart themselves, with `with_mask`."""
 _WRITERS = {operator.setitem, np.copyto, np.putmask, np.fill_diagonal, np.ndarray.fill, np.ndarray.sort}
 _WRITERS |= {np.put, np.put_along_axis, np.ndarray.put, np.ndarray.partition}
 
@@ -115,6 +118,17 @@ def _data(value: Any) -> Any:
     if type(value) is tuple:
         return tuple(map(_data, value))
     return value.data if type(value) is Selection else value
+
+
+def with_mask(a: Any, *others: Any) -> tuple[Any, ...]:
+    """For a selection from a vector: the mask, the whole vector, and the same for what goes with it. Else no mask."""
+    if (
+        type(a) is Selection
+        and a.ndim == 1
+        and all(x is None or (type(x) is Selection and a.goes_with(x)) for x in others)
+    ):
+        return a.active, a.data, *_data(others)
+    return None, a, *others
 
 
 def _select(view: Tracer, axis: int, mask: Tracer) -> Selection:
@@ -273,7 +287,7 @@ def _intercept(function: Any, args: tuple[Any, ...], keywords: Mapping[str, Any]
         return Selection(data, first.mask, -data.ndim)
     elif (function in (operator.getitem, operator.setitem) or is_at) and type(args[0]) is not Selection:
         return IMPLEMENTATIONS[function](*args)
-    elif function is np.bincount:
+    elif function in _COUNTING:
         return IMPLEMENTATIONS[function](*args, **keywords)
     # A mask that can be known picks a fixed shape after all. What it picks is a copy, to which a write would be lost.
     if any(type(target) is Selection for target in targets) or (args[0] is first and (is_at or function in _WRITERS)):

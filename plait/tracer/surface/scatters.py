@@ -1,4 +1,4 @@
-"""Writes through index arrays, other than by a subscript: `ufunc.at`, `put` and `put_along_axis`."""
+"""Scatters other than by a subscript: `ufunc.at`, `reduceat`, `put` and `put_along_axis`."""
 
 import functools
 from typing import Any
@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from plait.ir.spec import INT64
 from plait.tracer import core
 from plait.tracer.core import as_tracer
 from plait.tracer.dispatch import concrete, implements, name_of, not_yet
 from plait.tracer.surface.indexing import Key, in_mode, in_range, placed
 from plait.tracer.surface.masks import unmasked
-from plait.tracer.surface.reductions import UFUNC_COMBINERS, combiner_of
+from plait.tracer.surface.reductions import UFUNC_COMBINERS, accumulator, combiner_of
 from plait.tracer.surface.ufuncs import loop_dtypes
 from plait.tracer.tracer import Tracer
 
@@ -33,6 +34,28 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any) -> None:
     return core.assign(x, core.scatter(combiner_of(ufunc, x.dtype), core.widened(x), *placed(parts, values), where))
 
 
+def reduceat(ufunc: np.ufunc, array: Any, indices: Any, axis: Any = 0, dtype: Any = None, out: Any = None) -> Tracer:
+    """Each result starts as the first element of its range, and the others are scattered onto it."""
+    x, starts = as_tracer(array), as_tracer(indices).astype(INT64, casting="same_kind")
+    axis = normalize_axis_index(concrete(axis), x.ndim)
+    if starts.ndim != 1:
+        raise ValueError("the indices of reduceat must be one-dimensional")
+    core.check(starts < 0, IndexError, "the indices of reduceat cannot be negative")
+    if (falls := starts[1:] < starts[:-1]).fixed() and falls.value().any():
+        raise not_yet("reduceat with indices that decrease")
+    core.check(falls, ValueError, "Plait's reduceat takes only indices that do not decrease")
+    dtype = accumulator(ufunc, x.dtype, None if dtype is None else np.dtype(dtype), None)
+    x = core.widened(core.cast(x, dtype))
+    totals, steps = np.take(x, starts, axis), [core.iota(n, k, x.ndim) for k, n in enumerate(x.shape)]
+    if starts.size:
+        along, steps[axis] = steps[axis], np.searchsorted(starts, steps[axis], "right") - 1
+        later = along > core.gather(starts, [steps[axis]])
+        totals = core.scatter(combiner_of(ufunc, dtype), totals, steps, x, later)
+    return core.deliver(core.cast(totals, dtype), out)
+
+
+for _ufunc in UFUNC_COMBINERS:
+    implements(_ufunc.reduceat)(functools.partial(reduceat, _ufunc))
 for _ufunc in (*UFUNC_COMBINERS, np.subtract):
     implements(_ufunc.at)(functools.partial(at, _ufunc))
 

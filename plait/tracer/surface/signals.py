@@ -80,9 +80,9 @@ def convolve(a: Any, v: Any, mode: str = "full") -> Tracer:
 
 
 @implements(np.searchsorted)
-def searchsorted(a: Any, v: Any, side: str = "left") -> Tracer:
+def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Tracer:
     """A binary search, which finds one bit of the position at each step. NaN sorts last."""
-    table, x = as_tracer(a), as_tracer(v)
+    table, x = as_tracer(a) if sorter is None else as_tracer(a)[sorter], as_tracer(v)
     if table.ndim != 1 or side not in ("left", "right"):
         raise ValueError("the table must be one-dimensional, and side must be 'left' or 'right'")
     dtype, n = np.result_type(table.dtype, x.dtype), table.size

@@ -13,6 +13,7 @@ from plait.ir.spec import BOOL, INT64
 from plait.tracer import core
 from plait.tracer.core import as_tracer
 from plait.tracer.dispatch import concrete, holds_symbolic, implements, not_yet
+from plait.tracer.surface.masks import with_mask
 from plait.tracer.surface.reductions import axes_in
 from plait.tracer.tracer import Tracer
 
@@ -73,22 +74,25 @@ class _Samples:
     """An array whose reduced axes are one sorted axis, the last. `count` of its elements take part."""
 
     def __init__(self, a: Any, axis: Any, skips_nan: bool) -> None:
-        x = as_tracer(a)
-        axes = axes_in(x, axis)
+        mask, whole = with_mask(a)
+        axes = axes_in(x := as_tracer(whole), axis)
+        if mask is not None:
+            highest = np.nan if x.dtype.kind == "f" else True if x.dtype == BOOL else np.iinfo(x.dtype).max
+            x = core.select(~mask, highest, x)
         self.shape = tuple(n for k, n in enumerate(x.shape) if k not in axes)
         self.kept = tuple(1 if k in axes else n for k, n in enumerate(x.shape))
         self.length, self.skips_nan = math.prod(x.shape[k] for k in axes), skips_nan and x.dtype.kind == "f"
         lines = np.moveaxis(x, axes, range(-len(axes), 0)).reshape(*self.shape, self.length)
         self.sorted = sort(lines)
-        self.count: Any = np.maximum(np.sum(lines == lines, -1), 1) if self.skips_nan else self.length
+        self.count: Any = np.sum(lines == lines, -1) if self.skips_nan else self.length if mask is None else mask.sum()
 
     def at(self, position: Any) -> Tracer:
         rows = [core.iota(n, k, len(self.shape)) for k, n in enumerate(self.shape)]
-        return core.gather(self.sorted, [*rows, as_tracer(np.clip(position, 0, self.count - 1), INT64)])
+        return core.gather(self.sorted, [*rows, as_tracer(np.maximum(np.minimum(position, self.count - 1), 0), INT64)])
 
     def deliver(self, result: Tracer, leading: tuple[int, ...], out: Any, keepdims: bool) -> Tracer:
         if self.sorted.dtype.kind == "f" and self.length and not self.skips_nan:
-            last = self.sorted[..., -1]
+            last = self.at(self.count - 1)
             result = core.select(last != last, last, result)
         return core.deliver(core.copy(result, "C").reshape(leading + (self.kept if keepdims else self.shape)), out)
 
@@ -101,7 +105,7 @@ def _median(
         return samples.deliver(np.mean(samples.sorted, -1), (), out, keepdims)
     low, high = samples.at((samples.count - 1) // 2), samples.at(samples.count // 2)
     middle = core.select(as_tracer(samples.count % 2 == 1), low, np.mean(np.stack([low, high], -1), -1))
-    return samples.deliver(middle, (), out, keepdims)
+    return samples.deliver(core.select(as_tracer(samples.count == 0), np.nan, middle), (), out, keepdims)
 
 
 def _plotting(alpha: float, beta: float) -> Callable[[Any, Any], Any]:
@@ -154,6 +158,8 @@ def _quantile(
     if method not in _PICKED | _INTERPOLATED or not samples.length:
         raise not_yet(f"A quantile by the method {method!r}, or of no elements,")
     core.check(~as_tracer((levels >= 0) & (levels <= scale), BOOL), ValueError, f"q must be in the range [0, {scale}]")
+    if not samples.skips_nan:
+        core.check(as_tracer(samples.count == 0), IndexError, "a quantile of no elements")
     fractions = (levels / scale)[(..., *[None] * len(samples.shape))]
     position = (_PICKED | _INTERPOLATED)[method](samples.count, fractions)
     is_picked = method in _PICKED or (method == "linear" and scale == 1 and levels.dtype.kind != "f")
