@@ -274,5 +274,8 @@ def check(failed: Tracer, exception: type[Exception], message: str) -> None:
         if failed.value().any():
             raise exception(message)
     elif failed.size:
+        trace, key = current(), (exception.__name__, message, here())
         node = strided(reduce("or", cast(failed, BOOL), range(failed.ndim)).memory.node, layouts.dense(()))
-        current().check((exception.__name__, message, here()), node)
+        trace.checks[key] = (
+            trace.emit(_operation("bitwise_or"), trace.checks[key], node) if key in trace.checks else node
+        )
