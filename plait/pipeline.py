@@ -5,25 +5,32 @@ from __future__ import annotations
 import importlib
 import threading
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 from typing import Any
 
 from plait.codegen.generate import generate
 from plait.errors import explained
+from plait.ir.flow import Control, Flow, Repeat, leaves, parts
 from plait.ir.graph import Graph
 from plait.ir.node import Node, Source
 from plait.ir.options import Options
 from plait.ir.program import Program
+from plait.ir.regions import Region
 from plait.ir.schedule import Group
 from plait.ir.spec import FLOAT64
 from plait.ir.target import Target
 from plait.passes import attention, layouts, movement, rounding, simplify, substitute
+from plait.passes.blocks import Block, Planner
+from plait.passes.counters import varies
 from plait.passes.grouping import Grouping
 from plait.passes.launches import share_launches
+from plait.passes.patches import in_place
 from plait.passes.profiles import Profile, profile_of
+from plait.passes.regions import settle
 from plait.passes.rewrite import Rule, rewrite
+from plait.passes.rolling import roll
 
 Measure = Callable[[Program], Sequence[float]]
 Fired = list[tuple[Rule, Source | None]]
@@ -56,6 +63,8 @@ class Compiled:
     program: Program
     kernels: tuple[GeneratedKernel, ...]
     substitutions: Fired
+    steps: Flow
+    """The groups, in their loops and branches."""
 
     @property
     def uses_tensor_cores(self) -> bool:
@@ -68,15 +77,29 @@ class Compiled:
         for (entry, source), count in Counter(self.substitutions).items():
             place = f" at {source}" * (source is not None) + f", {count} times" * (count > 1)
             lines.append(f"substituted {entry.name}{place}: {entry.reason}")
-        for group, kernel in zip(self.groups, self.kernels, strict=True):
-            counts = Counter(node.op.label for node in group.components)
+        return "\n".join([*lines, *self._explain(self.steps, iter(self.kernels))])
+
+    def _explain(self, steps: Flow, kernels: Iterator[GeneratedKernel]) -> list[str]:
+        lines = []
+        for group in steps:
+            if isinstance(group, Control):
+                for name, inner in parts(group).items():
+                    lines.append(
+                        f"repeat {group.counter.extent} times"
+                        if isinstance(group, Repeat)
+                        else f"{type(group).__name__.lower()}: {name}"
+                    )
+                    lines += [f"  {line}" for line in self._explain(inner, kernels)]
+                continue
+            kernel, counts = next(kernels), Counter(node.op.label for node in group.components)
             fused = ", ".join(label + f" x{count}" * (count > 1) for label, count in counts.items()) or "a copy"
             lines += [f"kernel {kernel.name} ({group.stage})", f"  fuses {fused}"]
             lines += [f"  {nest.schedule}" for nest in group.nests]
             for node, reason in group.boundaries:
                 place = f" from {node.source}" * (node.source is not None)
-                lines.append(f"  stores %{self.optimized.ids[node]}: {node.spec}{place}, because {reason}")
-        return "\n".join(lines)
+                name = f"%{self.optimized.ids[node]}: " if node in self.optimized.ids else ""
+                lines.append(f"  stores {name}{node.spec}{place}, because {reason}")
+        return lines
 
 
 @cache
@@ -86,18 +109,28 @@ def warm_up() -> None:
 
 
 def optimise(graph: Graph, profile: Profile) -> tuple[Graph, Fired]:
-    """The graph after every rewrite, and the substitutions that fired."""
-    substitutions = []
-    for rules in PASSES:
-        graph, fired = rewrite(graph, rules, profile)
-        substitutions += fired if rules in SUBSTITUTIONS else []
-    return graph, substitutions
+    """The graph after every rewrite, in its regions too, and the substitutions that fired."""
+    substitutions: Fired = []
+
+    def at_depth(graph: Graph, depth: int) -> Graph:
+        graph = settle(roll(graph, depth), depth, profile, at_depth)
+        ragged = depth > 0 and any(varies(node.shape) for node in graph)
+        for rules in PASSES:
+            if not (ragged and rules in SUBSTITUTIONS):  # Those take each extent for a constant.
+                graph, fired = rewrite(graph, rules, profile)
+                substitutions.extend(fired if rules in SUBSTITUTIONS else [])
+        return graph
+
+    return at_depth(graph, 0), substitutions
 
 
 def _require_dtypes(graph: Graph, target: Target) -> None:
-    if not target.float64 and (node := next((n for n in graph if n.dtype == FLOAT64), None)):
-        problem = "this device has no float64. Cast the arrays to float32, or choose a device with PLAIT_DEVICE."
-        raise TypeError(explained(problem, node.source))
+    for node in () if target.float64 else graph:
+        if node.dtype == FLOAT64:
+            problem = "this device has no float64. Cast the arrays to float32, or choose a device with PLAIT_DEVICE."
+            raise TypeError(explained(problem, node.source))
+        for inner in node.op.graphs.values() if isinstance(node.op, Region) else ():
+            _require_dtypes(inner, target)
 
 
 def compile_graph(graph: Graph, target: Target, options: Options, measure: Measure | None = None) -> Compiled:
@@ -110,18 +143,20 @@ def compile_graph(graph: Graph, target: Target, options: Options, measure: Measu
     if options.float16:
         graph = layouts.halve_stored(graph, Grouping.of(graph, profile, limits, False).partition.reasons)
         graph, _ = rewrite(graph, [simplify.skip_exact_cast], profile)
+    graph = in_place(graph, profile)
     grouping = Grouping.of(graph, profile, limits, options.fast_math)
     make = partial(generate, graph, grouping.partition.results, target=target, bake=options.tune > 0)
-    if options.tune and measure:
+    planner, drafts = Planner(profile, limits, options.fast_math), grouping.partition.drafts
+    if options.tune and measure and not any(draft.region or draft.patch for draft in drafts):
         from plait.tuning import tune  # Its progress bar takes long to import.
 
-        groups = tune(grouping, profile, options.tune, lambda groups: measure(make(groups)[0]))
+        tuned = tune(grouping, profile, options.tune, lambda groups: measure(make(tuple(groups))[0]))
+        block = Block(tuple(share_launches(tuned, profile, limits)))
     else:
-        groups = [group for draft in grouping.partition.drafts for group in grouping.groups(draft, profile)]
-    groups = share_launches(groups, profile, grouping.limits)
-    program, generated = make(groups)
+        block = planner.plan(grouping)
+    (program, generated), groups = make(block.steps, shared=block.shared), leaves(block.steps)
     kernels = tuple(
         GeneratedKernel(made.kernel.name, g.stage, made.kernel.source, g.components, g.outputs, made.loopy)
         for g, made in zip(groups, generated, strict=True)
     )
-    return Compiled(graph, groups, program, kernels, substitutions)
+    return Compiled(graph, groups, program, kernels, substitutions, block.steps)

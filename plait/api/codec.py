@@ -75,7 +75,7 @@ def encode(root: Any) -> dict[str, Any]:
             return [visit(item) for item in value]
         if id(value) not in seen:
             if cls is Graph:
-                visit(value.nodes)
+                visit(tuple(sorted(value.nodes, key=lambda node: node.serial)))
             if cls in _PARTS:
                 name, parts = cls.__name__, _PARTS[cls](value)
             elif isinstance(value, np.dtype):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from plait.codegen import arithmetic, routines
 from plait.codegen.attention import CachedAttention, TiledAttention
@@ -12,11 +12,17 @@ from plait.codegen.loops import NestEvaluator
 from plait.codegen.machine import Machine
 from plait.codegen.memory import Tensor
 from plait.codegen.products import TiledProduct
+from plait.codegen.recurrences import RecurrenceEvaluator
 from plait.codegen.sharing import Compiled, instantiate
+from plait.codegen.solo import Solo
 from plait.codegen.stencils import CacheStencil, RegisterStencil
+from plait.ir import flow
+from plait.ir.build import is_scalar
+from plait.ir.flow import Flow
 from plait.ir.formula import volume
-from plait.ir.graph import Graph
+from plait.ir.graph import Graph, post_order
 from plait.ir.node import Node
+from plait.ir.placed import Table
 from plait.ir.primitives import Input
 from plait.ir.program import Buffer, Launch, Program
 from plait.ir.schedule import Group, Nest
@@ -29,20 +35,18 @@ _WORTH_BAKING = 64 << 20
 """Bytes. A kernel that moves so many gets code for its own sizes."""
 
 
-def _is_scalar(node: Node) -> bool:
-    return isinstance(node.op, Input) and node.op.kind == "scalar"
-
-
 def _title(group: Group) -> str:
     """What the kernel does, in a few words."""
     terms = [t for nest in group.nests for t in nest.formula.terms]
     folds = [t.param for t in terms if t.kind == "fold"]
     names = sorted(dict.fromkeys(t.param[0] for t in terms if t.kind == "apply"), key=arithmetic.cost, reverse=True)
     words = list(dict.fromkeys([*folds, *names]))[:_NAMING_WORDS] or ["copy"]
-    return "_".join([group.nests[0].schedule.family, *words])
+    return "_".join(["loop" if group.flow else group.nests[0].schedule.family, *words])
 
 
 def _emitter(nest: Nest, target: Target) -> type[NestEvaluator]:
+    if nest.recurrence:
+        return RecurrenceEvaluator
     if nest.schedule.family == "stencil":
         return CacheStencil if target.is_cpu else RegisterStencil
     if tiling := nest.schedule.tiling:
@@ -52,61 +56,126 @@ def _emitter(nest: Nest, target: Target) -> type[NestEvaluator]:
     return routines.EMITTERS.get(nest.schedule.family, NestEvaluator)
 
 
-def compile_group(group: Group, target: Target, bake: bool) -> Compiled:
+def _arguments(group: Group, place: Callable[[Node], int]) -> tuple[list[int], int]:
+    """The buffers that a kernel takes, each once, and how many at the end it writes."""
+    written = dict.fromkeys(map(place, group.outputs))
+    return [*(buffer for buffer in dict.fromkeys(map(place, group.inputs)) if buffer not in written), *written], len(
+        written
+    )
+
+
+def compile_group(group: Group, place: Callable[[Node], int], target: Target, bake: bool) -> tuple[Compiled, list[str]]:
+    """The kernel, and the counters that it takes. `place` gives each tensor's buffer."""
     loops = (volume(split.vars) for n in group.nests for nest in n.schedule.inner.values() for split in nest)
     largest = max(*(node.size for node in group.arguments), *loops, *(volume(n.formula.rows) for n in group.nests))
+    trips = [step.counter for step in flow.steps(group.flow) if isinstance(step, flow.Repeat)]
+    trips += [nest.recurrence.counter for nest in group.nests if nest.recurrence and nest.recurrence.counter]
+    largest = max([largest, *(counter.extent for counter in trips)])
     index_dtype = INT64 if target.is_cpu or largest >= _LONGEST_SHORT_INDEX else INT32
     m = Machine(target, group.group_size, index_dtype)
-    tensors = {}
-    for position, node in enumerate(group.arguments):
-        space = "value" if _is_scalar(node) else "in" if position < len(group.inputs) else "out"
-        name = f"y{position - len(group.inputs)}" if space == "out" else f"x{position}"
-        tensors[node] = Tensor(m.declare(name, space, storage_dtype(node.dtype)), node.dtype, node.size)
-    at = m.named(m.leaf("name", "group", index_dtype), group.work_groups)
-    for nest in group.nests:
-        count = nest.schedule.groups
-        with m.when(m.apply("bitwise_and", m.nonnegative(at), m.nonnegative(at * -1 + (count - 1)))):
-            _emitter(nest, target)(m, tensors, nest).run(m.narrow(at, count))
-        at -= count
-    return instantiate(_title(group), *m.finish(), target, bake or group.traffic >= _WORTH_BAKING)
+    (buffers, writes), nodes = _arguments(group, place), {place(node): node for node in group.arguments}
+    read, declared = set(map(place, group.inputs)), {}
+    for position, buffer in enumerate(buffers):
+        node, output = nodes[buffer], position - len(buffers) + writes
+        space = "value" if is_scalar(node) else "in" if output < 0 else "out"
+        name = m.declare(f"x{position}" if output < 0 else f"y{output}", space, storage_dtype(node.dtype))
+        declared[buffer] = Tensor(name, node.dtype, node.size, in_place=output >= 0 and buffer in read)
+    tensors = {node: declared[place(node)] for node in group.arguments}
+
+    def emitter(nest: Nest) -> NestEvaluator:
+        return _emitter(nest, target)(m, tensors, nest)
+
+    if group.flow:
+        Solo(m, tensors, emitter).run(group.flow)
+    else:
+        at = m.named(m.leaf("name", "group", index_dtype), group.work_groups)
+        for nest in group.nests:
+            count = nest.schedule.groups
+            with m.when(m.apply("bitwise_and", m.nonnegative(at), m.nonnegative(at * -1 + (count - 1)))):
+                emitter(nest).run(m.narrow(at, count))
+            at -= count
+    return instantiate(_title(group), *m.finish(), target, bake or group.traffic >= _WORTH_BAKING), m.counters
+
+
+class _Buffers:
+    """Gives each tensor a buffer when it is first asked for. Tensors that share memory get the same."""
+
+    def __init__(self, graph: Graph, shared: Iterable[tuple[Node, Node]], prepared: set[Node]) -> None:
+        self.graph, self.prepared = graph, prepared
+        self.made: list[Buffer] = []
+        self.places: dict[Node, int] = {}
+        self.partners: dict[Node, list[Node]] = {}
+        for first, second in shared:
+            self.partners.setdefault(first, []).append(second)
+            self.partners.setdefault(second, []).append(first)
+
+    def add(self, node: Node, buffer: Buffer) -> int:
+        self.places.update(dict.fromkeys(self._class_of(node), len(self.made)))
+        self.made.append(buffer)
+        return self.places[node]
+
+    def _class_of(self, node: Node) -> list[Node]:
+        return post_order([node], lambda member: self.partners.get(member, ()))
+
+    def place(self, node: Node) -> int:
+        if node in self.places:
+            return self.places[node]
+        members, ids = self._class_of(node), self.graph.ids
+        if table := next((member.op for member in members if isinstance(member.op, Table)), None):
+            return self.add(node, Buffer("table", table.spec, "table", table.bits))
+        name = next((f"%{ids[member]}" for member in members if member in ids), "partials")
+        return self.add(node, Buffer(name, node.spec, "auxiliary" if self.prepared.isdisjoint(members) else "prepared"))
 
 
 def generate(
-    graph: Graph, results: Sequence[Node], groups: Sequence[Group], target: Target, bake: bool = False
+    graph: Graph,
+    results: Sequence[Node],
+    steps: Flow,
+    target: Target,
+    bake: bool = False,
+    shared: Iterable[tuple[Node, Node]] = (),
 ) -> tuple[Program, list[Compiled]]:
-    """The program, in which `results` hold the graph's outputs, and the kernel of each group.
+    """The program of a flow of groups, in which `results` hold the graph's outputs, and the kernel of each group.
 
-    With `bake`, no kernel takes its sizes as arguments.
+    With `bake`, no kernel takes its sizes as arguments. Each pair in `shared` lies in one buffer.
     """
-    buffers = [Buffer(op.name, op.spec, op.kind) for node in graph.inputs if isinstance(op := node.op, Input)]
-    places = {node: position for position, node in enumerate(graph.inputs)}
-    for position, (node, output) in enumerate(zip(results, graph.outputs, strict=True)):
-        places[node] = len(buffers)
-        buffers.append(Buffer(f"result {position}", output.spec, "output"))
-    outputs = tuple(range(len(graph.inputs), len(buffers)))
-    read_later = {node for group in groups if group.stage == "run" for node in group.inputs}
+    groups: list[Group] = flow.leaves(steps)
+    shared, read_later = list(shared), {node for group in groups if group.stage == "run" for node in group.inputs}
+    read_later.update(node for pair in shared for node in pair)
+    prepared = {node for group in groups if group.stage == "prepare" for node in group.outputs if node in read_later}
+    buffers = _Buffers(graph, shared, prepared)
+    for node in graph.inputs:
+        assert isinstance(node.op, Input)
+        buffers.add(node, Buffer(node.op.name, node.spec, node.op.kind))
+    outputs = tuple(
+        buffers.add(node, Buffer(f"result {position}", output.spec, "output"))
+        for position, (node, output) in enumerate(zip(results, graph.outputs, strict=True))
+    )
     launches: dict[str, list[Launch]] = {"prepare": [], "run": []}
     kernels = []
-    for group in groups:
-        for node in group.outputs:
-            if node not in places:
-                places[node] = len(buffers)
-                role = "prepared" if group.stage == "prepare" and node in read_later else "auxiliary"
-                name = f"%{graph.ids[node]}" if node in graph.ids else "partials"
-                buffers.append(Buffer(name, node.spec, role))
-        kernels.append(compiled := compile_group(group, target, bake))
+
+    def launch(group: Group) -> int | None:
+        arguments, writes = _arguments(group, buffers.place)
+        compiled, counters = compile_group(group, buffers.place, target, bake)
+        kernels.append(compiled)
         launches[group.stage].append(
             Launch(
                 compiled.kernel,
                 group.work_groups,
                 group.group_size,
-                tuple(places[node] for node in group.arguments),
-                len(group.outputs),
+                tuple(arguments),
+                writes,
                 compiled.sizes,
                 group.traffic,
                 tuple(graph.ids[node] for node in group.components if node in graph.ids),
                 tuple(dict.fromkeys(node.source for node in group.components if node.source)),
+                tuple(counters),
+                group.copies,
             )
         )
+        return len(launches["run"]) - 1 if group.stage == "run" else None
+
+    order = tuple(step for step in flow.mapped(steps, launch, buffers.place) if step is not None)
     prepare, run = (tuple(launches[stage]) for stage in ("prepare", "run"))
-    return Program(tuple(buffers), outputs, prepare, run, arithmetic.build_options(target)), kernels
+    control = () if all(type(step) is int for step in order) else order
+    return Program(tuple(buffers.made), outputs, prepare, run, arithmetic.build_options(target), control), kernels

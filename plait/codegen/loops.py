@@ -2,6 +2,8 @@
 
 No work-item ever leaves early. A last, ragged tile is moved back to end with its axis, so every access is in range and
 every barrier is reached. Elements that are visited twice get the same value stored twice, and count once in a fold.
+Only a kernel that works in place masks its stores. An extent that varies is walked as far as the tile that holds its
+end: a fold and a patch mask what lies past that, and other stores leave values there that nothing reads.
 """
 
 from __future__ import annotations
@@ -15,6 +17,7 @@ from typing import Any, NamedTuple
 from plait.codegen import memory
 from plait.codegen.collectives import Exchange, State, local_array
 from plait.codegen.machine import Machine, lane_index, lane_of
+from plait.codegen.masks import holds, store_where
 from plait.codegen.memory import Tensor
 from plait.codegen.statements import Value
 from plait.codegen.terms import Env, Evaluator
@@ -22,7 +25,9 @@ from plait.ir.combiners import COMBINERS
 from plait.ir.formula import Term, volume
 from plait.ir.index import ZERO, Index, Var, flatten, unflatten
 from plait.ir.node import Node
+from plait.ir.placed import Patch
 from plait.ir.schedule import Loops, Nest, Split, ceil_div
+from plait.ir.spec import Extent, as_index
 
 
 class Copy(NamedTuple):
@@ -30,7 +35,7 @@ class Copy(NamedTuple):
 
     env: Env
     fresh: tuple[Index, ...] = ()
-    """Indices that are all nonnegative in the lanes that no other copy covers."""
+    """Indices that are all nonnegative in the lanes that exist and that no other copy covers."""
 
 
 Job = tuple[Term, Env]
@@ -86,11 +91,24 @@ def _in_order(fold: Term, loops: Loops) -> bool:
     return fold.args[-1].kind == "position" and fold.args[-1].index == (position,) and not interleaved
 
 
+def _live_tiles(split: Split) -> Index:
+    """The tiles that hold any element, given that the first variable's extent may vary."""
+    if not split.vars or type(split.vars[0].extent) is not Extent:
+        return Index(split.tiles)
+    return (as_index(split.vars[0].extent) * volume(split.vars[1:]) + (split.tile - 1)) // split.tile
+
+
 class NestEvaluator(Evaluator):
     def __init__(self, m: Machine, tensors: Mapping[Node, Tensor], nest: Nest) -> None:
         super().__init__(m, tensors)
         self.formula, self.schedule = nest.formula, nest.schedule
-        self.exchange, m.streams = Exchange(m), nest.schedule.streams
+        loaded = {tensors[load.param] for load in self.formula.of_kind("load")}
+        self.in_place = any(tensors[store.param] in loaded for store in self.formula.stores)
+        self.is_masked = self.in_place or (
+            any(isinstance(store.param.op, Patch) for store in self.formula.stores) and self.formula.is_ragged
+        )
+        self.row_copies: Sequence[Copy] = ()
+        self.exchange, m.streams = Exchange(m), nest.schedule.streams and not self.in_place
         self.results: dict[tuple[Any, ...], tuple[Any, Any]] = {}
         """For each job that has run: the scope that it ran in, and its state or its tile."""
         self.storage: dict[tuple[int, int], Tensor] = {}
@@ -105,12 +123,24 @@ class NestEvaluator(Evaluator):
             for split, at in zip(rows, unflatten(group, [split.groups for split in rows]), strict=True):
                 if split.steps > 1:
                     self._run_ready([b for b in self.formula.outermost if b.kind != "store"], copies)
-                count = m.at_most(at * -split.steps + split.tiles, split.steps)
+                left = at * -split.steps + _live_tiles(split)
+                count = left.clamp(split.steps + 1) if left.low < 0 else m.at_most(left, split.steps)
                 step = loops.enter_context(self._loop(count))
                 copies = self._copies(copies, split, m.narrow(at * split.steps + step, split.tiles))
                 self.spread.append(split)
                 self.chunks = dict(copies[0].env)
-            self._run_ready(self.formula.outermost, copies)
+            self.row_copies = copies
+            self._run_rows(copies)
+
+    def _run_rows(self, copies: Sequence[Copy]) -> None:
+        if not self.in_place or self.m.target.is_cpu or self.formula.of_kind("fold", "tile"):
+            return self._run_ready(self.formula.outermost, copies)
+        for copy in copies:  # A work-item that only repeats another's element must not read it either.
+            self.row_copies = [copy]
+            with self.m.when(
+                self.m.apply("bitwise_and", self._is_leader(), self.m.any_lane(holds(self.m, copy.fresh)))
+            ):
+                self._run_ready(self.formula.outermost, [copy])
 
     @contextmanager
     def _loop(self, count: Index) -> Iterator[Index]:
@@ -138,7 +168,9 @@ class NestEvaluator(Evaluator):
                 first = m.at_most(own, extent - split.lanes, math.gcd(extent, split.lanes))
                 fresh = first - own
             point = unflatten(first + lane, [var.extent for var in split.vars])
-            copies.append(Copy(dict(zip(split.vars, point, strict=True)), (fresh + lane,)))
+            env = dict(zip(split.vars, point, strict=True))
+            live = [as_index(var.extent) - 1 - at for var, at in env.items() if type(var.extent) is Extent]
+            copies.append(Copy(env, (fresh + lane, *live)))
         return [Copy({**a.env, **b.env}, a.fresh + b.fresh) for a in outer for b in copies]
 
     def _key(self, binder: Term, env: Env) -> tuple[Any, ...]:
@@ -244,6 +276,9 @@ class NestEvaluator(Evaluator):
             chunk, share = self.chunks[split.chunk], ceil_div(whole, split.chunk.extent)
             first, is_last = chunk * share, m.nonnegative(chunk - (split.chunk.extent - 1))
             count = (first * -1 + whole).clamp(share + 1)
+        if (live := _live_tiles(split)).terms:
+            count = count if split.chunk else live.clamp(whole + 1)
+            is_last = m.apply("bitwise_and", is_last, m.nonnegative(live - (whole + 1)))
         if totals and 0 < split.block < count.high:
             with self._loop(Index(ceil_div(count.high, split.block))) as block:
                 partials = accumulators()
@@ -271,10 +306,7 @@ class NestEvaluator(Evaluator):
         found = {binder: iter(self.values(binder.args, every)) for binder, every in by_binder.items()}
         known = [[next(found[binder]) for _ in copies] for binder, _ in jobs]
 
-        counts = [m.nonnegative(ZERO)] * len(copies)
-        for position, copy in enumerate(copies if totals else ()):
-            for index in copy.fresh:
-                counts[position] = m.apply("bitwise_and", counts[position], m.nonnegative(index))
+        counts = [holds(m, copy.fresh) for copy in copies] if totals else []
         chained = len(totals) >= 4 or all(split.tiles == 1 for split in loops)
         updates = []
         for total, values in zip(totals, known, strict=False):
@@ -284,18 +316,24 @@ class NestEvaluator(Evaluator):
         for total, state in zip(totals, updates, strict=True):
             total.set(state)
 
-        writes: dict[Tensor, list[tuple[Index, Value]]] = {}
+        writes: dict[tuple[Index, ...], list[tuple[Tensor, Index, Value]]] = {}
         for (binder, env), envs, values in list(zip(jobs, points, known, strict=True))[len(totals) :]:
             is_tile = binder.kind == "tile"
             tensor = self.results[self._key(binder, env)][1] if is_tile else self.tensors[binder.param]
-            for point, value in zip(envs, values, strict=True):
+            for point, value, copy in zip(envs, values, copies, strict=True):
                 at = [point[var] for var in binder.vars]
                 address = self._in_tile(binder, at, env) if is_tile else self.locate(binder.index[0], point, value)
-                writes.setdefault(tensor, []).append((address, value[binder.args[0]]))
+                bounds = self._row_of(env).fresh + copy.fresh if self.is_masked and not is_tile else ()
+                writes.setdefault(tuple(b for b in bounds if b.low < 0), []).append(
+                    (tensor, address, value[binder.args[0]])
+                )
         if writes:
             with m.when(self._is_leader()):
-                for tensor, items in writes.items():
-                    memory.store(m, tensor, items)
+                for bounds, items in writes.items():
+                    store_where(m, bounds, items)
+
+    def _row_of(self, env: Env) -> Copy:
+        return next(copy for copy in self.row_copies if all(copy.env[var] == at for var, at in env.items()))
 
     def _is_leader(self) -> Value:
         """Whether this is the first of the work-items that are at the same point of every loop."""

@@ -10,7 +10,7 @@ from plait.codegen import arithmetic
 from plait.codegen.ctext import Code, type_name, unsigned
 from plait.codegen.halves import Halves
 from plait.codegen.statements import Value
-from plait.ir.index import ZERO, Atom, Data, Index, Op, Var
+from plait.ir.index import ZERO, Atom, Data, Index, Op, Trip, Var
 from plait.ir.spec import BOOL, INT32, INT64, DType
 from plait.ir.target import Target
 
@@ -37,6 +37,8 @@ class Machine(Halves):
         self._variables: dict[tuple[Value, int], Var] = {}
         self.streams = False
         """Whether large results go past the cache."""
+        self.counters: list[str] = []
+        """The counters of loops around the kernel that it takes as arguments."""
         self.thread = self.named(self.leaf("name", "thread", index_dtype), group_size)
 
     def named(self, value: Value, extent: int) -> Index:
@@ -86,6 +88,9 @@ class Machine(Halves):
         return self.part("sum", "", (total, self.constant(index.offset, dtype)), dtype) if index.offset else total
 
     def _atom(self, atom: Atom) -> Value:
+        if isinstance(atom, Trip) and atom not in self._values:
+            self.counters.append(self.declare(str(atom), "value", INT64))
+            self._values[atom] = self.leaf("c", f"(({type_name(self.index_dtype)}){atom})", self.index_dtype)
         if isinstance(atom, Var):
             return self._values[atom]
         assert isinstance(atom, Op)
@@ -134,6 +139,19 @@ class Machine(Halves):
                 else self.index(count),
             ) as counter:
                 yield self.named(counter, count.high)
+
+    @contextmanager
+    def trips(self, counter: Trip | None) -> Iterator[None]:
+        """A loop of the user's program. Without a counter it runs until `leave_unless` ends it."""
+        with self.block("loop", self.constant(counter.extent if counter else 2, self.index_dtype)) as trip:
+            if counter:
+                self._values[counter] = trip
+            yield
+            if not counter:
+                self.do(Code("{0} = 0"), trip)
+
+    def leave_unless(self, condition: Value) -> None:
+        self.do(Code("if (!({0})) break"), condition)
 
     @contextmanager
     def when(self, condition: Value) -> Iterator[None]:

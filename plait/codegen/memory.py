@@ -24,6 +24,8 @@ class Tensor(NamedTuple):
     dtype: DType
     size: int
     space: str = "global"
+    in_place: bool = False
+    """Whether other work-items may be writing beside the elements that one reads."""
 
 
 def load(m: Machine, tensor: Tensor, address: Index) -> Value:
@@ -93,7 +95,7 @@ def _fits(tensor: Tensor, first: Index, lanes: int) -> bool:
 
 def _element(m: Machine, tensor: Tensor, address: Index) -> Value:
     """On a GPU, an element whose place in an aligned vector is known comes from that vector, as its neighbours do."""
-    lanes = min(m.target.alignment // tensor.dtype.itemsize, 16) if address.terms else 1
+    lanes = min(m.target.alignment // tensor.dtype.itemsize, 16) if address.terms and not tensor.in_place else 1
     while lanes > 1:
         first = address - address.offset % lanes
         if first.multiple_of(lanes) and _fits(tensor, first, lanes):

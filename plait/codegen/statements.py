@@ -100,6 +100,7 @@ class Builder:
         self._recent: dict[tuple[Any, ...], Value] = {}
         """What has been read from changing memory since the last effect."""
         self._lazy = False
+        self._era = self._floor = 0
 
     def declare(self, prefix: str, space: str, dtype: DType, lanes: int = 1, size: int = 0) -> str:
         name = f"{prefix}{len(self.declarations) if space in ('mutable', 'local', 'private') else ''}"
@@ -124,12 +125,12 @@ class Builder:
         self, code: Code, operands: tuple[Value, ...], dtype: DType, lanes: int, kind: str = "c", reads: str = ""
     ) -> Value:
         """`reads` is "constant" for memory that the kernel never writes, and "changing" for anything else."""
-        key = (kind, code.template, operands, dtype, lanes)
+        key = (kind, code.template, operands, dtype, lanes, self._era if reads else 0)
         if (known := self._known.get(key) or self._recent.get(key)) and known.scope.open:
             return known
         depth = max((operand.scope.depth for operand in operands), default=0)
-        if reads == "changing":
-            depth = len(self.scopes) - 1
+        if reads:
+            depth = len(self.scopes) - 1 if reads == "changing" else max(depth, self._floor)
         # Work is hoisted out of loops, but not out of a branch alone.
         while depth + 1 < len(self.scopes) and self.scopes[depth + 1].is_branch and not self._lazy:
             depth += 1
@@ -140,6 +141,10 @@ class Builder:
             value.scope.items.append(value)
             (self._recent if reads == "changing" else self._known)[key] = value
         return value
+
+    def forget_reads(self) -> None:
+        """Memory that is "constant" from here on may have been written before, so no later read moves above this."""
+        self._era, self._floor = self._era + 1, len(self.scopes) - 1
 
     @contextmanager
     def lazily(self) -> Iterator[None]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from plait.ir.index import ZERO, Point, Var, axes_of, combine, flatten, unflatten
 from plait.ir.node import Node, Source
-from plait.ir.primitives import Cast, Elementwise, Literal, View
+from plait.ir.primitives import Cast, Elementwise, Input, Literal, View
 from plait.ir.spec import DType, Layout, Shape
 
 
@@ -62,6 +62,11 @@ def transpose(node: Node, order: Sequence[int]) -> Node:
 
 def broadcast(node: Node, shape: Shape) -> Node:
     return node if shape == node.shape else view(node, shape, broadcast_point(axes_of(shape), node.shape))
+
+
+def is_scalar(node: Node) -> bool:
+    """Whether `node` is an input that is passed by value."""
+    return isinstance(node.op, Input) and node.op.kind == "scalar"
 
 
 def is_reshape(node: Node) -> bool:

@@ -1,8 +1,9 @@
 """The rules that concern a whole graph. Each node checks its own operands' types when it is made."""
 
 from plait.ir.graph import Graph
-from plait.ir.index import Var
+from plait.ir.index import Trip, Var
 from plait.ir.node import IRError, Node, require
+from plait.ir.placed import Blank, Table
 from plait.ir.primitives import Input, Result, View
 from plait.ir.regions import Loop, Region
 from plait.ir.spec import Extent
@@ -15,7 +16,8 @@ def check(graph: Graph, counters: frozenset[Var] = frozenset()) -> None:
     require(all(len(node.specs) == 1 for node in graph.outputs), "an output is a single array")
     for node in graph:
         try:
-            require(isinstance(node.op, Input) == (node in inputs), "the inputs are exactly the Input nodes")
+            is_input = isinstance(node.op, Input) and not isinstance(node.op, Blank | Table)
+            require(is_input == (node in inputs), "the inputs are exactly the Input nodes")
             _check_node(node, counters)
         except IRError as error:
             raise IRError(f"%{graph.ids[node]} {node!r}: {error}") from None
@@ -29,9 +31,10 @@ def _check_node(node: Node, counters: frozenset[Var]) -> None:
     if isinstance(op, View) and node.size:
         scope = counters | {Var(axis, extent) for axis, extent in enumerate(op.shape)}
         for index, extent in zip(op.index, node.args[0].shape, strict=True):
-            require(index.free <= scope, f"unbound variable in {index}")
+            trips = {atom for atom in index.atoms() if isinstance(atom, Trip)}
+            require(index.free | trips <= scope, f"unbound variable in {index}")
             # Bounds are exact only where each variable appears once, as it does in an affine index.
-            if all(isinstance(atom, Var) for atom in index.terms):
+            if all(isinstance(atom, Var) and not isinstance(atom.extent, Extent) for atom in index.terms):
                 require(index.low >= 0 and index.high < extent, f"{index} leaves range({extent})")
     for graph in op.graphs.values() if isinstance(op, Region) else ():
         check(graph, counters | {op.counter} if isinstance(op, Loop) else counters)

@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 
 from plait.ir.graph import post_order
 from plait.ir.index import Data, Index, Point, Var
-from plait.ir.spec import DType
+from plait.ir.spec import DType, Extent
 
 BINDERS = ("fold", "tile", "store")
 
@@ -116,10 +116,17 @@ class Formula:
 
     rows: tuple[Var, ...]
     stores: tuple[Term, ...]
+    others: tuple[Term, ...] = ()
+    """What a recurrence needs beside its stores."""
 
     @cached_property
     def terms(self) -> list[Term]:
-        return walk(self.stores)
+        return walk(self.stores + self.others)
+
+    @cached_property
+    def is_ragged(self) -> bool:
+        """Whether any of its loops has an extent that varies."""
+        return any(type(var.extent) is Extent for var in (*self.rows, *(var for t in self.terms for var in t.vars)))
 
     def of_kind(self, *kinds: str) -> list[Term]:
         return [t for t in self.terms if t.kind in kinds]

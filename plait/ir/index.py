@@ -23,6 +23,12 @@ class Var(NamedTuple):
         return f"i{self.name}" if isinstance(self.name, int) else str(self.name)
 
 
+class Trip(Var):
+    """A loop's counter as its body sees it. It is fixed for a whole trip, so it is not among an index's `free`."""
+
+    __slots__ = ()
+
+
 class Op(NamedTuple):
     """An atom that is not affine: `inner // n`, `inner % n`, or `inner` clamped into `range(n)`."""
 
@@ -60,7 +66,7 @@ def _bounds(atom: Atom) -> tuple[int, int]:
 def variables(atom: Atom) -> frozenset[Var]:
     """The variables that an atom depends on."""
     if isinstance(atom, Var):
-        return frozenset((atom,))
+        return frozenset(() if type(atom) is Trip else (atom,))
     return atom.inner.free if isinstance(atom, Op) else atom.value.free
 
 
@@ -156,10 +162,10 @@ class Index:
 
     @property
     def atom(self) -> Atom | None:
-        """The atom, if this is exactly one."""
+        """The atom, if this is exactly one, and not a `Trip`."""
         if self.offset == 0 and len(self.terms) == 1:
             ((atom, scale),) = self.terms.items()
-            if scale == 1:
+            if scale == 1 and type(atom) is not Trip:
                 return atom
         return None
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import linecache
 import os
 from collections.abc import Mapping
@@ -65,16 +66,21 @@ class Routine(Primitive):
     """A primitive with one result that fuses with nothing, and has kernels of its own."""
 
 
+_serials = itertools.count()
+
+
 class Node:
     """An immutable SSA value, compared by identity. A node with several results is read through `Result` nodes."""
 
-    __slots__ = ("args", "dtype", "op", "shape", "source", "specs")
+    __slots__ = ("args", "dtype", "op", "serial", "shape", "source", "specs")
     op: Primitive
     args: tuple[Node, ...]
     source: Source | None
     specs: tuple[Spec, ...]
     shape: Shape
     dtype: DType
+    serial: int
+    """Greater than that of any node made earlier. A trace's loops are found in this order."""
 
     def __init__(self, op: Primitive, *args: Node, source: Source | None = None) -> None:
         specs = op.infer(*[spec for arg in args for spec in arg.specs])
@@ -85,6 +91,7 @@ class Node:
         put(self, "specs", specs)
         put(self, "shape", specs[0].shape)
         put(self, "dtype", specs[0].dtype)
+        put(self, "serial", next(_serials))
 
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError("a Node is immutable")

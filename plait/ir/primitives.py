@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from plait.ir.combiners import COMBINERS
 from plait.ir.elementwise import OPERATIONS
-from plait.ir.index import Point
+from plait.ir.index import Index, Point
 from plait.ir.node import Counters, IRError, Primitive, require
-from plait.ir.spec import DTYPES, FLOAT16, FLOAT32, DType, Extent, Shape, Spec
+from plait.ir.spec import DTYPES, FLOAT16, FLOAT32, DType, Extent, Shape, Spec, as_index
 
 Array = NDArray[Any]
 
@@ -22,7 +22,7 @@ def _actual(shape: Shape, counters: Counters) -> Shape:
     return tuple(n.exact.evaluate(counters) if isinstance(n, Extent) else n for n in shape)
 
 
-def _broadcast(args: tuple[Spec, ...]) -> Shape:
+def broadcast_shape(args: tuple[Spec, ...]) -> Shape:
     shape = args[0].shape
     for arg in args[1:]:
         if arg.shape and arg.shape != shape:
@@ -109,7 +109,7 @@ class Elementwise(Primitive):
         expected = [common if fixed is None else fixed for fixed in row.operands]
         if common.kind not in row.kinds or [arg.dtype for arg in args] != expected:
             raise IRError(f"{self.name} does not take {', '.join(map(str, args))}")
-        return (Spec(_broadcast(args), common if row.result is None else row.result),)
+        return (Spec(broadcast_shape(args), common if row.result is None else row.result),)
 
     def evaluate(self, counters: Counters, *args: Array) -> Any:
         return OPERATIONS[self.name].meaning(*args)
@@ -185,9 +185,12 @@ class Concatenate(Primitive):
 
 @dataclass(frozen=True)
 class Update(Primitive):
-    """`base` with `value`, of the same rank, written from `starts` on at every `steps`-th position."""
+    """`base` with `value`, of the same rank, written from `starts` on at every `steps`-th position.
 
-    starts: tuple[int, ...]
+    A start may be an index in the counters of enclosing loops.
+    """
+
+    starts: tuple[Any, ...]
     steps: tuple[int, ...]
 
     def infer(self, *args: Spec) -> tuple[Spec, ...]:
@@ -195,12 +198,16 @@ class Update(Primitive):
         require(base.dtype == value.dtype, "an update keeps the dtype")
         require(len(base.shape) == len(value.shape) == len(self.starts) == len(self.steps), "an update keeps the rank")
         for start, step, count, extent in zip(self.starts, self.steps, value.shape, base.shape, strict=True):
-            require(start >= 0 and step > 0 and start + (count - 1) * step < extent, "an update lies inside its base")
+            if type(start) is Index or type(count) is Extent:
+                first, last = as_index(start).low, ((as_index(count) - 1) * step + start).high
+            else:
+                first, last = start, start + (count - 1) * step
+            require(first >= 0 and step > 0 and last < extent, "an update lies inside its base")
         return (base,)
 
     def evaluate(self, counters: Counters, *args: Array) -> Any:
         result, value = args[0].copy(), args[1]
-        box = zip(self.starts, self.steps, value.shape, strict=True)
+        box = zip((as_index(start).evaluate(counters) for start in self.starts), self.steps, value.shape, strict=True)
         result[tuple(slice(start, start + count * step, step) for start, step, count in box)] = value
         return result
 
@@ -213,7 +220,7 @@ class Gather(Primitive):
         source, indices = args[0], args[1:]
         require(len(indices) == len(source.shape) > 0, "a gather takes one index array for each axis")
         require(all(index.dtype.kind == "i" for index in indices), "a gather takes signed integer indices")
-        shape = _broadcast(indices)
+        shape = broadcast_shape(indices)
         require(source.size or 0 in shape, "nothing can be gathered from an empty array")
         return (Spec(shape, source.dtype),)
 
@@ -236,7 +243,7 @@ class Reduce(Primitive):
     axes: tuple[int, ...]
 
     def infer(self, *args: Spec) -> tuple[Spec, ...]:
-        shape = _broadcast(args)
+        shape = broadcast_shape(args)
         require(len(args) == len(COMBINERS[self.combiner].identity), "a reduction takes its combiner's whole state")
         require(all(arg.dtype != FLOAT16 for arg in args), "a reduction does not accumulate in float16")
         require(self.axes == tuple(a for a in range(len(shape)) if a in self.axes), "axes are in range and in order")

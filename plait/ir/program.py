@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from plait.ir.flow import Flow
 from plait.ir.node import Source
 from plait.ir.spec import Spec
 
@@ -20,11 +21,13 @@ class Buffer:
     - "prepared": written by the `prepare` launches, and only read afterwards.
     - "auxiliary": an intermediate, needed from the first to the last launch that names it, within one stage.
     - "output": a result, written in full by the `run` launches.
+    - "table": the program, in `bits`.
     """
 
     name: str
     spec: Spec
     role: str
+    bits: bytes = b""
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,7 @@ class Size(NamedTuple):
 
 @dataclass(frozen=True)
 class Launch:
-    """A one-dimensional run of a kernel. Its arguments are `buffers` and then `sizes`; no buffer is empty."""
+    """A one-dimensional run of a kernel. Its arguments are `buffers`, `counters` and `sizes`; no buffer is empty."""
 
     kernel: Kernel
     groups: int
@@ -71,11 +74,15 @@ class Launch:
     nodes: tuple[int, ...] = ()
     """The ids, in the optimised graph, of the nodes that it computes."""
     sources: tuple[Source, ...] = ()
+    counters: tuple[str, ...] = ()
+    """The names of the enclosing loops' counters that it takes, each as an int64."""
+    copies: bool = False
+    """Whether it only copies its first buffer to its second, and so need not run where the two are the same."""
 
 
 @dataclass(frozen=True)
 class Program:
-    """`buffers` starts with the graph's inputs, in order. Launches run in order."""
+    """`buffers` starts with the graph's inputs, in order. Launches run in order, unless there is a `flow`."""
 
     buffers: tuple[Buffer, ...]
     outputs: tuple[int, ...]
@@ -83,3 +90,5 @@ class Program:
     prepare: tuple[Launch, ...]
     run: tuple[Launch, ...]
     build_options: tuple[str, ...] = ()
+    flow: Flow = ()
+    """The loops and branches of the `run` launches, over their positions."""

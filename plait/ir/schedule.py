@@ -8,8 +8,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from plait.ir.flow import Flow
 from plait.ir.formula import Formula, Term, volume
-from plait.ir.index import Var
+from plait.ir.index import Index, Trip, Var
 from plait.ir.node import Node
 from plait.ir.spec import DType
 
@@ -116,14 +117,30 @@ class Schedule:
 
 
 @dataclass(frozen=True)
+class Recurrence:
+    """A loop that each row runs by itself, with what it carries in registers."""
+
+    first: tuple[Term, ...]
+    """The load of each carried element. On later trips it gives the value of the store in the same position.
+
+    Those stores happen after the last trip, and the formula's other stores on every trip.
+    """
+    origins: Mapping[Node, Index]
+    """For each carried tensor, the address of the row's first element."""
+    counter: Trip | None = None
+    test: Term | None = None
+
+
+@dataclass(frozen=True)
 class Nest:
     formula: Formula
     schedule: Schedule
+    recurrence: Recurrence | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Group:
-    """One kernel. Its nests are independent, and each gets its own range of work-groups."""
+    """One kernel. Unless it has a `flow`, its nests are independent, and each gets its own range of work-groups."""
 
     stage: str
     """ "prepare" runs once, on constants alone; "run" on every call."""
@@ -131,6 +148,10 @@ class Group:
     nests: tuple[Nest, ...]
     boundaries: tuple[tuple[Node, str], ...] = ()
     """Outputs that other groups read, each with the reason why it was not fused into them."""
+    flow: Flow = ()
+    """The loops and branches in which a single work-group runs all the nests."""
+    copies: bool = False
+    """Whether it only copies one tensor to another."""
 
     def _tensors(self, *kinds: str) -> tuple[Node, ...]:
         return tuple(dict.fromkeys(t.param for nest in self.nests for t in nest.formula.of_kind(*kinds)))
@@ -159,7 +180,7 @@ class Group:
 
     @property
     def work_groups(self) -> int:
-        return sum(nest.schedule.groups for nest in self.nests)
+        return 1 if self.flow else sum(nest.schedule.groups for nest in self.nests)
 
     @property
     def traffic(self) -> int:

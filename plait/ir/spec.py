@@ -45,6 +45,11 @@ class Extent(int):
         return repr(self.exact)
 
 
+def as_index(number: Index | int) -> Index:
+    """An offset or an extent, exactly."""
+    return number if isinstance(number, Index) else number.exact if isinstance(number, Extent) else Index(number)
+
+
 @dataclass(frozen=True, init=False, slots=True)
 class Spec:
     """The shape and dtype of an array, without its contents."""

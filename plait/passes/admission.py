@@ -54,9 +54,11 @@ class Admission:
     def plan(self, node: Node, draft: Draft, sites: Collection[Site], stored: bool = False) -> Plan | str:
         """How `draft` would compute `node` at `sites`, or why it should not. Nothing is changed."""
         if draft.alone or isinstance(node.op, Routine):
-            return f"a {(next(iter(draft.stores)) if draft.alone else node).op.label} stands alone"
+            return f"a {folded(next(iter(draft.stores)) if draft.alone else node).op.label} stands alone"
+        if draft.patch and is_wide_product(node):
+            return "a wide product sets its own schedule"
         if isinstance(node.op, Cast) and node.dtype == node.args[0].dtype:
-            return "it is laid out for a product"
+            return "it is a copy, made for its layout or to outlast an update"
         components = len(draft.components) + (folded(node) not in draft.components)
         operands = len(draft.operands) + len(folded(node).args)
         if refusal := self.over_limits(components, len(draft.stores) + stored, operands):

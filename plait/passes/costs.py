@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from plait.ir.elementwise import OPERATIONS
 from plait.ir.graph import Graph
 from plait.ir.node import Node, Routine
+from plait.ir.placed import Patch
 from plait.ir.primitives import (
     Cast,
     Concatenate,
@@ -18,7 +19,9 @@ from plait.ir.primitives import (
     Update,
     View,
 )
+from plait.ir.regions import Region
 from plait.ir.spec import FLOAT16, FLOAT32
+from plait.passes.counters import is_ragged
 
 TINY = 4
 """An axis this short is unrolled wherever it is, so a reduction over it counts as elementwise work."""
@@ -32,6 +35,11 @@ _MOST_LEAVES = 12
 def is_free(node: Node) -> bool:
     """Whether the node is no component: it computes nothing."""
     return isinstance(node.op, Input | Literal | Iota | View | Result)
+
+
+def stands_alone(node: Node) -> bool:
+    """Whether the node is always stored, and by kernels of its own."""
+    return isinstance(node.op, Routine | Region | Patch)
 
 
 def folded(node: Node) -> Node:
@@ -64,7 +72,7 @@ def is_padding(node: Node) -> bool:
 
 def is_wide_product(node: Node) -> bool:
     """Whether it is a contraction that uses each element of both operands many times."""
-    if not isinstance(node.op, Contraction) or length_of(node) <= TINY:
+    if not isinstance(node.op, Contraction) or length_of(node) <= TINY or is_ragged(node):
         return False
     return node.size * length_of(node) > SHORT // 2 * max(arg.size for arg in node.args)
 
@@ -105,10 +113,10 @@ def cones(graph: Graph) -> dict[Node, Cone]:
             else:
                 instructions, leaves = instructions + cone.instructions, leaves | cone.leaves
                 reduction = reduction or cone.reduction
-        if isinstance(node.op, Routine):
+        if stands_alone(folded(node)):
             leaves, instructions, reduction = frozenset([node]), 1, None
         elif len(leaves) > _MOST_LEAVES:
             leaves, instructions = frozenset([node]), max(instructions, 1e3)
-        constant = all(found[arg].constant for arg in node.args)
+        constant = all(found[arg].constant for arg in node.args) and not isinstance(node.op, Region | Patch)
         found[node] = Cone(min(instructions * length, 1e9), leaves, node if length > TINY else reduction, constant)
     return found

@@ -54,7 +54,12 @@ class Draft:
     product: bool = False
     """Whether a wide contraction sets its schedule."""
     alone: bool = False
-    """Whether it is a routine."""
+    """Whether it is a routine or a region."""
+    region: Node | None = None
+    patch: bool = False
+    """Whether its one store writes part of a tensor, in place."""
+    time: int = 0
+    """Drafts run in the order of their times, which patches divide."""
     unscored: Context = ()
     """While it holds attention that lacks the product of queries and keys: the loops around the scores."""
     readers: set[Draft] = field(default_factory=set)

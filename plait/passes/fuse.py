@@ -6,6 +6,7 @@ once: by a group that needs it anyway if there is one, otherwise by a new group.
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass, field
 
@@ -15,11 +16,14 @@ from plait.ir.graph import Graph, post_order
 from plait.ir.index import Point, axes_of
 from plait.ir.node import Node, Routine
 from plait.ir.options import GroupLimits
+from plait.ir.placed import Patch
 from plait.ir.primitives import Cast, Input, Iota, Literal, Result, SoftmaxProduct, View
+from plait.ir.regions import Region
 from plait.passes import halos
 from plait.passes.admission import Admission, Plan
 from plait.passes.costs import TINY, cones, folded, is_padding, is_wide_product, length_of
 from plait.passes.drafts import Context, Draft, Site
+from plait.passes.patches import tensor_of, times, under_view, written_by
 from plait.passes.profiles import Profile
 from plait.passes.sites import free_in, fresh_point, lookups, reads, variables_of
 
@@ -49,10 +53,14 @@ class _Fuser:
         self.homes: dict[Node, Draft] = {}
         self.results: dict[Node, None] = {}
         self.partition = Partition()
+        patches = dict.fromkeys(node for node in graph if isinstance(node.op, Patch))
+        self.times = times(graph, patches)
+        self.end = 2 * len(patches)
+        self.overwritten = {tensor_of(patch.args[0]): self.times[patch] for patch in patches}
 
     def run(self) -> Partition:
         self.partition.results = [self._result(output) for output in self.graph.outputs]
-        for node in reversed(self.graph.nodes):
+        for node in reversed(self.times):
             if node in self.needs or (node in self.results and node not in self.homes and node.size):
                 self._place(node)
 
@@ -60,7 +68,7 @@ class _Fuser:
             return sorted(draft.writers, key=lambda writer: min(self.graph.ids.get(n, 0) for n in writer.stores))
 
         last = [self.homes[node].current() for node in self.partition.results if node.size]
-        self.partition.drafts = post_order(last, writers)
+        self.partition.drafts = sorted(post_order(last, writers), key=lambda draft: draft.time)
         for draft in self.partition.drafts:
             halos.stage_loads(draft, self.admission.profile)
         return self.partition
@@ -87,6 +95,11 @@ class _Fuser:
             for draft, sites in needs.items():
                 draft.reads[node] = [site.point for site in sites]
             return
+        if isinstance(folded(node).op, Region):
+            return self._place_in_region(node, needs)
+        if isinstance(node.op, Patch) or node in self.overwritten:
+            stage = "prepare" if self._is_prepared(node) else "run"
+            return self._store(node, needs, stage, "it is updated in place")
         if len(node.specs) > 1:  # Its results have been admitted in its name.
             for draft, sites in needs.items():
                 self._add(node, draft, list(sites), Plan(draft.rows))
@@ -99,6 +112,8 @@ class _Fuser:
             plans = {draft: self.admission.plan(node, draft, sites) for draft, sites in needs.items()}
             accepted = {draft: plan for draft, plan in plans.items() if isinstance(plan, Plan)}
             reason = next((plan for plan in plans.values() if isinstance(plan, str)), "")
+            if any(draft.time > self._deadline(node) for draft in needs):
+                reason = "what it reads is about to be updated in place"
             housed = len(needs) > 1 and self._home(node, needs, stage) is not None
             few = all(plan.tile or len(needs[draft]) <= _MOST_SITES for draft, plan in accepted.items())
             if few and not reason and self.admission.repeating_pays(node, accepted.values(), housed):
@@ -116,6 +131,26 @@ class _Fuser:
             self._add(node, home, [*needs[home], Site(point, (free_in(point),))], plan)
         else:
             home = self._start(node, stage)
+        self._hand_over(node, home, needs, reason)
+
+    def _place_in_region(self, node: Node, needs: Needs) -> None:
+        """A region's draft only says when it runs. It stores its results, and reads its operands whole."""
+        region = folded(node)
+        if region not in self.homes:
+            draft = self.homes[region] = Draft("run", (), 0, alone=True, region=region, time=self.times[region])
+            for operand in region.args:
+                self._need(tensor_of(operand), (), draft, ())
+        home = self.homes[node] = self.homes[region]
+        home.stores[node] = ()
+        self._hand_over(node, home, needs, f"a {region.op.label} stands alone")
+
+    def _deadline(self, node: Node) -> float:
+        """The last time at which all of the node's operands are intact."""
+        if not self.overwritten:
+            return math.inf
+        return min(self.overwritten.get(under_view(arg), math.inf) for arg in folded(node).args)
+
+    def _hand_over(self, node: Node, home: Draft, needs: Needs, reason: str) -> None:
         for reader in needs:
             if reader is not home:
                 home.precede(reader)
@@ -124,7 +159,10 @@ class _Fuser:
 
     def _home(self, node: Node, needs: Needs, stage: str) -> tuple[Draft, Point, Plan] | None:
         """A group that needs every element of `node`, and can store it before the others run."""
+        latest = min([self._deadline(node), *(draft.time for draft in needs)])
         for draft, sites in sorted(needs.items(), key=lambda need: -need[0].height)[:_MERGE_TRIES]:
+            if draft.patch or draft.region or draft.time > latest or isinstance(node.op, Patch):
+                continue
             point = fresh_point(node.shape) if draft.halos or len(sites) > 1 else next(iter(sites)).point
             if len({site.point for site in sites}) == 1 and not draft.halos:
                 point = next(iter(sites)).point
@@ -146,11 +184,15 @@ class _Fuser:
         return None
 
     def _start(self, node: Node, stage: str) -> Draft:
-        point = fresh_point(node.shape)
-        draft = self.homes[node] = Draft(stage, variables_of(point), node.size, {node: point})
+        value = written_by(node)
+        point, time = fresh_point(value.shape), self.times.get(node, self.end)
+        draft = self.homes[node] = Draft(stage, variables_of(point), value.size, {node: point}, time=time)
         site = Site(point, (free_in(point),))
-        if isinstance(node.op, View):
-            self._need(*through_views(node, point), draft, site.context)
+        if value is not node:
+            draft.patch, draft.components[node] = True, None
+            self._need(tensor_of(node.args[0]), (), draft, ())
+        if isinstance(node.op, View | Patch):
+            self._need(*through_views(value, point), draft, site.context)
         else:
             self._add(node, draft, [site], Plan(draft.rows))
         return draft
@@ -211,7 +253,13 @@ class _Fuser:
         return needs
 
     def _can_merge(self, host: Draft, guest: Draft, shared: set[Point]) -> bool:
-        if host.stage != guest.stage or host.product or guest.product or host.alone or guest.alone:
+        if (
+            (host.stage, host.time) != (guest.stage, guest.time)
+            or host.product
+            or guest.product
+            or host.alone
+            or guest.alone
+        ):
             return False
         sizes = len(host.components | guest.components), len(host.stores) + len(guest.stores)
         if self.admission.over_limits(*sizes, len(host.operands | guest.operands)):

@@ -9,7 +9,7 @@ from plait.ir.graph import Graph
 from plait.ir.node import Node
 from plait.ir.options import GroupLimits
 from plait.ir.schedule import Group, Nest
-from plait.passes import products, routines, stencils
+from plait.passes import patches, products, routines, stencils
 from plait.passes.drafts import Draft
 from plait.passes.fuse import Partition, fuse
 from plait.passes.keeping import keep_rows, pack_points
@@ -40,6 +40,13 @@ class Grouping:
         formula = lower(draft, self.precision)
         if draft.alone:
             nests = routines.plan(formula, profile)
+        elif draft.patch:
+            ((patch, point),) = draft.stores.items()
+            reads = [at for at in draft.reads[patches.tensor_of(patch.args[0])] if at]
+            parts = patches.ordered(formula, point, reads, profile)
+            nests = [nest for part in parts for nest in divide(part, profile, self.limits.max_outputs)]
+        elif formula.is_ragged and not draft.halos:
+            nests = divide(formula, profile, self.limits.max_outputs)
         elif draft.halos:
             nests = [Nest(formula, stencils.schedule(formula, profile))]
         elif product := products.schedule(formula, profile, self.fast_math):

@@ -11,6 +11,7 @@ from plait.ir.index import Index, Point, Var
 from plait.ir.node import Node
 from plait.ir.stages import Window, as_shift, window_of
 from plait.passes.costs import SHORT, TINY
+from plait.passes.counters import trips_in, varies
 from plait.passes.drafts import Draft, Halo
 from plait.passes.profiles import Profile
 from plait.passes.sites import free_in, fresh_point, lookups
@@ -26,6 +27,8 @@ class Stage(NamedTuple):
 def stage(node: Node, draft: Draft, points: Collection[Point], profile: Profile) -> Stage | str | None:
     """The node as a stage, or why the stencil is deep enough without it. None if the points are not shifts."""
     if draft.folds or draft.product or draft.alone or len(draft.tiles) > len(draft.halos) or any(map(lookups, points)):
+        return None
+    if draft.patch or varies([*node.shape, *(row.extent for row in draft.rows)]) or any(map(trips_in, points)):
         return None
     general: list[Index | None] = []
     lags: dict[Var, tuple[int, int]] = {}

@@ -1,6 +1,6 @@
 """Turns a group's nodes into scalar expressions of an index."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import cast
 
 from plait.ir.build import through_views
@@ -22,14 +22,22 @@ from plait.ir.primitives import (
     SoftmaxProduct,
     Update,
 )
-from plait.ir.spec import BOOL, FLOAT16, FLOAT32, DType
+from plait.ir.spec import BOOL, FLOAT16, FLOAT32, DType, as_index
 from plait.passes.costs import folded
 from plait.passes.drafts import Draft
-from plait.passes.sites import Reads, lookups, reads, variables_of
+from plait.passes.patches import target_of, written_by
+from plait.passes.sites import Read, Reads, lookups, reads, variables_of
 
 
 def lower(draft: Draft, precision: Callable[[Node], str]) -> Formula:
     return _Lowering(draft, precision).formula()
+
+
+def lower_reads(
+    wanted: Sequence[Read], components: Iterable[Node], precision: Callable[[Node], str]
+) -> dict[tuple[Node, Point | None], Term]:
+    """The terms of some elements and of all that they need, of which the `components` are computed."""
+    return _Lowering(Draft("run", (), 0, components=dict.fromkeys(components)), precision).lowered(wanted)
 
 
 def _apply(name: str, dtype: DType, *args: Term, precision: str = "exact") -> Term:
@@ -48,15 +56,18 @@ class _Lowering:
         self.terms: dict[tuple[Node, Point | None], Term] = {}
         self.reads: dict[tuple[Node, Point | None], Reads] = {}
 
-    def formula(self) -> Formula:
-        roots = {node: through_views(node, point) for node, point in self.draft.stores.items()}
-        wanted: list[tuple[Node, Point | None]] = list(roots.values())
+    def lowered(self, wanted: Iterable[tuple[Node, Point | None]]) -> dict[tuple[Node, Point | None], Term]:
         for read in post_order(wanted, self._operands):
             self.terms[read] = self._term(*read)
+        return self.terms
+
+    def formula(self) -> Formula:
+        roots = {node: through_views(written_by(node), point) for node, point in self.draft.stores.items()}
+        self.lowered(roots.values())
         stores = []
         for node, point in self.draft.stores.items():
             inner = tuple(var for var in variables_of(point) if var not in self.draft.rows)
-            address = flatten(point, node.shape)
+            address = flatten(target_of(node, point) if self.draft.patch else point, node.shape)
             stores.append(term("store", node.dtype, self.terms[roots[node]], index=(address,), vars=inner, param=node))
         return Formula(self.draft.rows, tuple(stores))
 
@@ -135,8 +146,8 @@ class _Lowering:
         for index, start, step, count, extent in zip(
             point, update.starts, update.steps, node.args[1].shape, node.shape, strict=True
         ):
-            last = start + (count - 1) * step
-            inside += [index - start] * (start > 0) + [index * -1 + last] * (last < extent - 1)
+            last = (as_index(count) - 1) * step + start
+            inside += [index - start] * (as_index(start).high > 0) + [last - index] * (last.low < extent - 1)
             inside += [(index - start) % step * -1] * (step > 1 and count > 1)
         return self._choose(inside, args[1], args[0])
 

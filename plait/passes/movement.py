@@ -1,6 +1,7 @@
 """Exact simplifications of how elements move: views, concatenations, updates and windows."""
 
 import itertools
+from collections.abc import Hashable
 from typing import cast
 
 from plait.ir import build
@@ -9,6 +10,8 @@ from plait.ir.index import Index, Point, Var, axes_of
 from plait.ir.node import Node
 from plait.ir.primitives import Cast, Concatenate, Contraction, Elementwise, Reduce, Update, View
 from plait.passes.costs import SHORT, length_of
+from plait.passes.counters import is_ragged, moves
+from plait.passes.patches import is_small_update
 from plait.passes.rewrite import Context, Rule, rule
 
 RULES: list[Rule] = []
@@ -25,6 +28,28 @@ def compose_views(node: Node, context: Context) -> Node | None:
     if isinstance(operand.op, View) or (op.shape == operand.shape and op.index == axes_of(op.shape)):
         return build.view(operand, op.shape, op.index)
     return None
+
+
+@rule(Concatenate, RULES)
+def join_rows(node: Node, context: Context) -> Node | None:
+    """Many neighbouring rows of one array, such as a loop has stacked, are one slice of it."""
+    axis, pieces = cast(Concatenate, node.op).axis, list[Node]()
+    if len(node.args) <= WIDEST_CONCATENATION:
+        return None
+
+    def run_of(numbered: tuple[int, Node]) -> Hashable:
+        position, piece = numbered
+        if not isinstance(op := piece.op, View) or piece.shape[axis] != 1 or not op.index or op.index[0].terms:
+            return position
+        return piece.args[0], op.index[0].offset - position, op.index[1:]
+
+    for _, run in itertools.groupby(enumerate(node.args), run_of):
+        first, *others = (piece for _, piece in run)
+        if others:
+            shape, index = (*first.shape[:axis], 1 + len(others), *first.shape[axis + 1 :]), cast(View, first.op).index
+            first = build.view(first.args[0], shape, (index[0] + axes_of(shape)[axis], *index[1:]))
+        pieces.append(first)
+    return None if len(pieces) == len(node.args) else Node(node.op, *pieces, source=node.source)
 
 
 @rule(Concatenate, RULES)
@@ -54,7 +79,7 @@ def _within(node: Node, point: Point) -> tuple[Node, Point] | None:
             if index.low >= 0 and index.high < piece.shape[op.axis]:
                 return piece, (*point[: op.axis], index, *point[op.axis + 1 :])
             index -= piece.shape[op.axis]
-    elif isinstance(op, Update):
+    elif isinstance(op, Update) and not moves(node):
         base, value = node.args
         box = [
             (index - start, step, n)
@@ -69,13 +94,18 @@ def _within(node: Node, point: Point) -> tuple[Node, Point] | None:
 
 @rule(View, RULES)
 def read_from_the_piece(node: Node, context: Context) -> Node | None:
-    """A view of one piece of a concatenation, of just what was written, or of what was not, needs nothing else."""
-    read = node.args[0], cast(View, node.op).index
+    """A view of one piece of a concatenation, of just what was written, or of what was not, needs nothing else.
+
+    A small update may happen in place, so a view is not moved to its base, which would then have to be kept.
+    """
+    best = read = node.args[0], cast(View, node.op).index
     for _ in range(_FURTHEST_BACK if node.size else 0):
         if not (deeper := _within(*read)):
             break
+        keeps_base = is_small_update(read[0]) and deeper[0] is read[0].args[0] and read[0].size > _LARGEST_WINDOW
         read = build.through_views(*deeper)
-    return None if read[0] is node.args[0] else build.view(read[0], node.shape, read[1])
+        best = best if keeps_base else read
+    return None if best[0] is node.args[0] else build.view(best[0], node.shape, best[1])
 
 
 @rule(Update, RULES)
@@ -121,7 +151,7 @@ def _has_windows(node: Node) -> bool:
 def write_out_window(node: Node, context: Context) -> Node | None:
     """A reduction over a small window is a tree of shifted slices, which a stencil can take."""
     op, operand = cast(Reduce, node.op), node.args[0]
-    if len(node.args) > 1 or not 0 < length_of(node) <= _LARGEST_WINDOW or not _has_windows(operand):
+    if len(node.args) > 1 or is_ragged(node) or not 0 < length_of(node) <= _LARGEST_WINDOW or not _has_windows(operand):
         return None
     states = []
     for place in itertools.product(*(range(operand.shape[axis]) for axis in op.axes)):
@@ -138,7 +168,7 @@ def write_out_window(node: Node, context: Context) -> Node | None:
 def weigh_window(node: Node, context: Context) -> Node | None:
     """A product of small windows with one set of weights is a sum over the window."""
     op = cast(Contraction, node.op)
-    if node.dtype.itemsize < 4 or length_of(node) > _LARGEST_WINDOW or not node.size:
+    if node.dtype.itemsize < 4 or length_of(node) > _LARGEST_WINDOW or not node.size or is_ragged(node):
         return None
     if not any(_has_windows(arg) and arg.size == node.size * length_of(node) for arg in node.args):
         return None

@@ -12,7 +12,7 @@ import numpy as np
 from plait.ir.build import broadcast_point, through_views
 from plait.ir.index import Data, Index, Point, Var
 from plait.ir.node import Node, Routine
-from plait.ir.primitives import Concatenate, Contraction, Gather, Iota, Reduce, Update
+from plait.ir.primitives import Concatenate, Contraction, Gather, Iota, Reduce, Update, broadcast_shape
 
 Read = tuple[Node, Point]
 
@@ -74,7 +74,7 @@ def reads(node: Node, point: Point) -> Reads:
         return Reads([through_views(args[0], at_source)])
     loop: Point = ()
     if isinstance(op, Reduce):
-        shape = np.broadcast_shapes(*(arg.shape for arg in args))
+        shape = broadcast_shape(tuple(arg.spec for arg in args))
         loop = fresh_point([shape[axis] for axis in op.axes], free_in(point))
         along = dict(zip(op.axes, loop, strict=True))
         point = tuple(along.get(axis, index) for axis, index in enumerate(point))

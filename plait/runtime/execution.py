@@ -34,6 +34,9 @@ class LoadedProgram:
         self.plan = self._plan(program.run)
         self.memories = Registry()
         self._constants = dict(zip(self.having("constant"), constants, strict=True))
+        for position in self.having("table"):
+            table = program.buffers[position]
+            self._constants[position] = np.frombuffer(table.bits, table.spec.dtype)
         self._shared: dict[int, Storage] | None = None
         self._lock = threading.Lock()
 
@@ -102,7 +105,9 @@ class WorkingMemory:
                 loaded.device.pool.require(sum(sizes), max(sizes))
             buffers = loaded.having("array"), loaded.having("scalar"), program.outputs
             shared = loaded.shared(self.stream)
-            launcher = self.ready = Launcher(loaded, self.stream, program.run, loaded.plan, shared, *buffers)
+            launcher = self.ready = Launcher(
+                loaded, self.stream, program.run, loaded.plan, shared, *buffers, program.flow
+            )
         return launcher
 
 

@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import pyopencl as cl
 
+from plait.ir.flow import Flow, Repeat, While, leaves, steps
 from plait.ir.program import Launch, Size
 from plait.runtime import forks, profiling
+from plait.runtime.flows import Walk
 from plait.runtime.planning import MemoryPlan
 from plait.runtime.storage import Storage
-from plait.runtime.streams import Stream
+from plait.runtime.streams import RUN_AHEAD, Stream
 
 if TYPE_CHECKING:
     from plait.runtime.execution import LoadedProgram
@@ -43,7 +45,8 @@ class Launcher:
     """There is one kernel object for each kernel, however many launches it has.
 
     An argument that is the same in all of a kernel's launches belongs to a slot, and is set only when the caller brings
-    another block. Any other is set before each launch in which it changes.
+    another block. Any other is set before each launch in which it changes. A launch in a loop or a branch has
+    a kernel object of its own, for which only counters and swapped buffers change.
     """
 
     _last: Any = None
@@ -58,23 +61,31 @@ class Launcher:
         arrays: Sequence[int],
         scalars: Sequence[int],
         outputs: Sequence[int],
+        flow: Flow = (),
     ) -> None:
         device, buffers = loaded.device, loaded.program.buffers
         self._device, self._stream, self._launches, self._outline = device, stream, launches, loaded.outline
-        self._shared = dict(shared)
+        self._shared, self._flow, self._buffers = dict(shared), flow, buffers
         self._arenas = [device.pool.allocate(nbytes) for nbytes in plan.arenas]
         places = {(item.arena, item.offset, item.size) for item in plan.auxiliary}
         regions = {place: self._arenas[place[0]].buffer.get_sub_region(*place[1:]) for place in places}
 
-        # Each argument is a position in this table: the buffers, and then the sizes.
+        # Each argument is a position in this table: the buffers, the counters, and then the sizes.
         self._values: list[Any] = [None] * len(buffers)
         for buffer, storage in shared.items():
             self._values[buffer] = storage.block.buffer
         for item in plan.auxiliary:
             self._values[item.buffer] = regions[item.arena, item.offset, item.size]
+        names = dict.fromkeys(name for launch in launches for name in launch.counters)
+        self._counters = {name: len(buffers) + position for position, name in enumerate(names)}
+        self._values += [None] * len(names)
         sizes: dict[Size, int] = {}
         rows = [
-            [*launch.buffers, *(sizes.setdefault(size, len(buffers) + len(sizes)) for size in launch.sizes)]
+            [
+                *launch.buffers,
+                *(self._counters[name] for name in launch.counters),
+                *(sizes.setdefault(size, len(self._values) + len(sizes)) for size in launch.sizes),
+            ]
             for launch in launches
         ]
         self._values += [size.value.to_bytes(size.nbytes, sys.byteorder, signed=True) for size in sizes]
@@ -82,7 +93,7 @@ class Launcher:
         slots = [_Slot() for _ in self._values]
         by_value = {*scalars, *range(len(buffers), len(slots))}
         self._steps = self._arrange(loaded, rows, slots, by_value)
-        self._varies = any(step[-1] for step in self._steps)
+        self._varies = bool(flow) or any(step[-1] for step in self._steps) or any(each.copies for each in launches)
         for slot, value in zip(slots, self._values, strict=True):
             if value is not None:
                 slot.fill(value)
@@ -95,23 +106,30 @@ class Launcher:
         self, loaded: LoadedProgram, rows: list[list[int]], slots: list[_Slot], by_value: set[int]
     ) -> list[tuple[Any, tuple[int], tuple[int], list[tuple[Setter, int, int]]]]:
         """For each launch, its kernel object, its sizes, and the arguments to set first. The others join `slots`."""
-        uses: dict[str, list[int]] = {}
-        for step, launch in enumerate(self._launches):
-            uses.setdefault(launch.kernel.name, []).append(step)
-        kernels = {name: cl.Kernel(loaded.modules[name].handle, name) for name in uses}
+        controlled = set(leaves(tuple(step for step in self._flow if type(step) is not int)))
+        swaps = [pair for loop in steps(self._flow) if isinstance(loop, Repeat | While) for pair in loop.swaps]
+        moving = set(self._counters.values()).union(*swaps)
+        keys = [
+            (each.kernel.name, step if step in controlled or each.copies else -1)
+            for step, each in enumerate(self._launches)
+        ]
+        uses: dict[tuple[str, int], list[int]] = {}
+        for step, key in enumerate(keys):
+            uses.setdefault(key, []).append(step)
+        kernels = {key: cl.Kernel(loaded.modules[key[0]].handle, key[0]) for key in uses}
         changes: list[list[tuple[Setter, int, int]]] = [[] for _ in rows]
-        for name, steps in uses.items():
-            for index, column in enumerate(zip(*(rows[step] for step in steps), strict=True)):
-                setter = kernels[name]._set_arg_buf if column[0] in by_value else kernels[name].set_arg
-                if len(set(column)) == 1:
+        for key, used in uses.items():
+            for index, column in enumerate(zip(*(rows[step] for step in used), strict=True)):
+                setter = kernels[key]._set_arg_buf if column[0] in by_value else kernels[key].set_arg
+                if len(set(column)) == 1 and not (column[0] in moving and key[1] >= 0):
                     slots[column[0]].uses.append((setter, index))
                     continue
-                for step, value, before in zip(steps, column, (None, *column), strict=False):
+                for step, value, before in zip(used, column, (None, *column), strict=False):
                     if value != before:
                         changes[step].append((setter, index, value))
         return [
-            (kernels[launch.kernel.name], (launch.groups * launch.group_size,), (launch.group_size,), change)
-            for launch, change in zip(self._launches, changes, strict=True)
+            (kernels[key], (launch.groups * launch.group_size,), (launch.group_size,), change)
+            for launch, key, change in zip(self._launches, keys, changes, strict=True)
         ]
 
     def __del__(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
@@ -194,10 +212,20 @@ class Launcher:
         values, stream, queue, event = self._values.copy(), self._stream, self._stream.queue, None
         for buffer, value in zip(self._given, [*(each.block.buffer for each in storages), *scalars], strict=True):
             values[buffer] = value
-        for launch, (kernel, total, group, changes) in zip(self._launches, self._steps, strict=True):
+        order = Walk(queue, self._buffers, values, self._counters).launches(
+            self._flow or tuple(range(len(self._steps)))
+        )
+        for count, step in enumerate(order, 1):
+            launch, (kernel, total, group, changes) = self._launches[step], self._steps[step]
+            if launch.copies and values[launch.buffers[0]] is values[launch.buffers[1]]:
+                continue
             for setter, index, position in changes:
                 setter(index, values[position])
             event = _enqueue(queue, kernel, total, group)
             if profile:
                 profile.note_kernel(launch, self._outline, stream.name, event)
-        return event
+            if not count % RUN_AHEAD:
+                queue.flush()
+                stream.throttle(event)
+        # A loop may end in a copy or a read, of which the caller must know too.
+        return cl.enqueue_marker(queue) if self._flow else event

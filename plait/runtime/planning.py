@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from plait.ir.flow import Flow, Repeat, While, leaves, steps
 from plait.ir.program import Launch, Program
 
 
@@ -25,12 +26,19 @@ class MemoryPlan(NamedTuple):
     """The size of each allocation. There is more than one only if the device cannot make one that holds everything."""
 
 
-def lifetimes(launches: Sequence[Launch]) -> dict[int, tuple[int, int]]:
-    """For each buffer, the first and the last launch that name it."""
+def lifetimes(launches: Sequence[Launch], flow: Flow = ()) -> dict[int, tuple[int, int]]:
+    """For each buffer, the first and the last launch that name it. What outlives a trip lasts for the whole loop."""
     spans: dict[int, tuple[int, int]] = {}
     for step, launch in enumerate(launches):
         for buffer in launch.buffers:
             spans[buffer] = (spans[buffer][0] if buffer in spans else step, step)
+    for loop in steps(flow):
+        if isinstance(loop, Repeat | While) and (inside := leaves((loop,))):
+            first, last, swapped = inside[0], inside[-1], {buffer for pair in loop.swaps for buffer in pair}
+            for buffer in swapped.union(*(launches[step].buffers for step in inside)):
+                start, end = spans.get(buffer, (first, last))
+                if buffer in swapped or start < first or end > last:
+                    spans[buffer] = min(start, first), max(end, last)
     return spans
 
 
@@ -48,7 +56,7 @@ def plan_memory(program: Program, launches: Sequence[Launch], alignment: int, ar
     """Only an intermediate that has an arena to itself makes that larger than `arena_limit`."""
     items = [
         Auxiliary(program.buffers[buffer].name, buffer, program.buffers[buffer].spec.nbytes, alignment, lifetime)
-        for buffer, lifetime in lifetimes(launches).items()
+        for buffer, lifetime in lifetimes(launches, program.flow if launches is program.run else ()).items()
         if program.buffers[buffer].role == "auxiliary"
     ]
     live = [0] * len(launches)
@@ -90,11 +98,23 @@ def _first_fit(items: Sequence[Auxiliary], steps: int, arena_limit: int) -> Memo
     return MemoryPlan(tuple(sorted(placed, key=lambda item: item.lifetime)), tuple(arenas))
 
 
+def updated_inputs(program: Program, inputs: Sequence[int]) -> dict[int, int]:
+    """Pairs outputs, by position, with those of `inputs` that they start as copies of, and that are dead after that."""
+    spans, pairs = lifetimes(program.run, program.flow), {}
+    for step, launch in enumerate(program.run):
+        source, target = launch.buffers[0], launch.buffers[-1]
+        is_handed_over = launch.copies and spans[source][1] == step == spans[target][0]
+        if is_handed_over and source in inputs and target in program.outputs:
+            pairs[program.outputs.index(target)] = source
+    return pairs
+
+
 def reusable_inputs(program: Program, inputs: Sequence[int]) -> dict[int, int]:
     """Pairs outputs, by position, with those of `inputs` that have their size and are dead before they are written."""
-    spans, free, pairs = lifetimes(program.run), list(inputs), {}
+    pairs = updated_inputs(program, inputs)
+    spans, free = lifetimes(program.run, program.flow), [buffer for buffer in inputs if buffer not in pairs.values()]
     for position, output in enumerate(program.outputs):
-        for buffer in free:
+        for buffer in () if position in pairs else free:
             same_size = program.buffers[buffer].spec.nbytes == program.buffers[output].spec.nbytes
             if same_size and output in spans and spans.get(buffer, (-1, -1))[1] < spans[output][0]:
                 pairs[position] = buffer
