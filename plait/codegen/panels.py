@@ -87,8 +87,8 @@ class Panel(NamedTuple):
 
 
 def runs_along(value: Term, split: Split, other: Split) -> bool:
-    """Whether the largest array under `value` lies along `split` in memory, rather than along `other`."""
-    loads = [t for t in walk([value]) if t.kind in ("load", "store")]
+    """Whether a store, or the largest array under a value, lies along `split` in memory rather than along `other`."""
+    loads = [value] if value.kind == "store" else [t for t in walk([value]) if t.kind == "load"]
     address = max(loads, key=lambda t: t.param.size).index[0] if loads else ZERO
     mine, theirs = (abs(address.stride(s.vars[-1]) or 1 << 62) if s.vars else 1 << 63 for s in (split, other))
     return mine < theirs
