@@ -30,7 +30,7 @@ def leaky_relu(x: Tensor, slope: Tensor = 0.01) -> Tensor:
 
 @rounds_once
 def elu(x: Tensor, alpha: float = 1.0) -> Tensor:
-    return np.where(x > 0, x, alpha * np.expm1(np.minimum(x, 0)))
+    return np.where(x > 0, x, alpha * np.expm1(np.where(x > 0, 0, x)))
 
 
 @rounds_once
@@ -55,7 +55,7 @@ def gelu(x: Tensor, approximate: bool = False) -> Tensor:
 
 @rounds_once
 def softplus(x: Tensor) -> Tensor:
-    return relu(x) + np.log1p(np.exp(-abs(x)))
+    return np.where(x < 0, 0, x) + np.log1p(np.exp(-abs(x)))
 
 
 @rounds_once
