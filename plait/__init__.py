@@ -14,6 +14,19 @@ if TYPE_CHECKING:
     from plait.api.lowered import Lowered
     from plait.api.saving import LoadError, load
     from plait.api.scheduler import Completion, Priority, Scheduler
+    from plait.api.transforms import (
+        cond,
+        custom_vjp,
+        fori_loop,
+        grad,
+        jvp,
+        scan,
+        stop_gradient,
+        value_and_grad,
+        vjp,
+        vmap,
+        while_loop,
+    )
     from plait.ir.options import GroupLimits, Options
     from plait.ir.spec import Spec
     from plait.ir.target import Target
@@ -33,6 +46,19 @@ _HOMES = {
     "api.lowered": ("Lowered",),
     "api.saving": ("LoadError", "load"),
     "api.scheduler": ("Completion", "Priority", "Scheduler"),
+    "api.transforms": (
+        "cond",
+        "custom_vjp",
+        "fori_loop",
+        "grad",
+        "jvp",
+        "scan",
+        "stop_gradient",
+        "value_and_grad",
+        "vjp",
+        "vmap",
+        "while_loop",
+    ),
     "ir.options": ("GroupLimits", "Options"),
     "ir.spec": ("Spec",),
     "ir.target": ("Target",),
@@ -57,15 +83,26 @@ __all__ = [
     "Spec",
     "Target",
     "WorkingMemory",
+    "cond",
+    "custom_vjp",
     "device_put",
     "devices",
+    "fori_loop",
+    "grad",
     "host_array",
     "import_array",
     "jit",
+    "jvp",
     "load",
     "memory_stats",
     "profile",
+    "scan",
     "stop_at_nan",
+    "stop_gradient",
+    "value_and_grad",
+    "vjp",
+    "vmap",
+    "while_loop",
 ]
 
 

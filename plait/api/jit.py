@@ -169,6 +169,10 @@ class Jitted:
         traced, _ = self._trace(structure, leaves, described, self._positions(self._static, structure))
         return self._lowered(traced, structure, leaves)
 
+    def with_function(self, function: Callable[..., Any]) -> Jitted:
+        """A function of the same parameters, compiled for the same device and with the same options."""
+        return Jitted(function, self._static, (), self._device, self._options)
+
     def clear_cache(self) -> None:
         """Forget every trace, with its constants and working memory."""
         self._families = {}

@@ -16,6 +16,7 @@ it overlapped no other leaf, so refuse a call in which it does, if either of the
 from plait.tracer import surface as surface
 from plait.tracer.api import DeviceArray, Traced, is_tracer, static_key
 from plait.tracer.entry import trace
+from plait.tracer.state import is_tracing
 from plait.tracer.trees import flatten
 
-__all__ = ["DeviceArray", "Traced", "flatten", "is_tracer", "static_key", "trace"]
+__all__ = ["DeviceArray", "Traced", "flatten", "is_tracer", "is_tracing", "static_key", "trace"]

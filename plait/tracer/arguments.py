@@ -48,6 +48,8 @@ def array_leaf(name: str, kind: str, array: ArrayType) -> Any:
         dtype = core.supported(part_dtype(array.dtype) if is_complex else array.dtype)
         node = trace.input(Input(name, Spec(shape, dtype)), Memory(position))
         bases = list(map(Base, halves(node))) if is_complex else [Base(node, position)]
+        for base in bases:
+            base.depth = 0  # A captured array is older than the function that first reads it.
         trace.initial[position] = [base.node for base in bases]
     if array.packed:
         order = memory_order(layout)

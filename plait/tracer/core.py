@@ -274,8 +274,5 @@ def check(failed: Tracer, exception: type[Exception], message: str) -> None:
         if failed.value().any():
             raise exception(message)
     elif failed.size:
-        trace, key = current(), (exception.__name__, message, here())
         node = strided(reduce("or", cast(failed, BOOL), range(failed.ndim)).memory.node, layouts.dense(()))
-        trace.checks[key] = (
-            trace.emit(_operation("bitwise_or"), trace.checks[key], node) if key in trace.checks else node
-        )
+        current().check((exception.__name__, message, here()), node)

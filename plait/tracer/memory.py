@@ -6,7 +6,7 @@ import functools
 import math
 from collections.abc import Callable
 
-from plait.errors import UnsupportedError
+from plait.errors import SideEffectError, UnsupportedError
 from plait.ir import build
 from plait.ir.index import ZERO, Index, Point, Var, axes_of, combine, unflatten
 from plait.ir.node import Node
@@ -47,10 +47,12 @@ def strided(node: Node, layout: Layout) -> Node:
 class Base:
     """The memory that an array and its views share: the row-major elements of `node`, whatever its shape."""
 
-    __slots__ = ("leaf", "node", "original", "trace", "views")
+    __slots__ = ("depth", "leaf", "node", "original", "trace", "views")
 
     def __init__(self, node: Node, leaf: int | None = None, original: Layout | None = None) -> None:
         self.trace = current()
+        self.depth = len(self.trace.scopes)
+        """Inside how many transformed functions it was made."""
         self.node = node
         self.views = {layouts.dense(node.shape): node}
         self.leaf = leaf
@@ -59,10 +61,16 @@ class Base:
         """If this is a packed copy, the layout of the array that was packed."""
 
     def contents(self) -> Node:
-        current(self.trace)
+        for scope in current(self.trace).scopes[self.depth :]:
+            scope.outside.add(self.node)
         return self.node
 
     def replace(self, node: Node) -> None:
+        if self.depth < len(self.trace.scopes):
+            raise SideEffectError(
+                "A function that is differentiated, mapped, looped or branched to writes to an array from outside it.",
+                "Pass the array as an argument or in the carry, and return it.",
+            )
         self.node, self.views = node, {}
 
     def read(self, layout: Layout) -> Node:
@@ -101,8 +109,7 @@ class Window(Base):
 
     def contents(self) -> Node:
         if (now := self.parent.contents()) is not self.seen:
-            self.seen = now
-            super().replace(self.load())
+            self.seen, self.node, self.views = now, self.load(), {}
         return self.node
 
     def replace(self, node: Node) -> None:

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from plait.errors import UnsupportedError
+from plait.errors import LeakedTracerError, UnsupportedError
 from plait.ir.graph import Graph, post_order
 from plait.ir.node import Node
+from plait.ir.primitives import Input
 from plait.ir.signature import (
     ARRAY_DTYPES,
     Alias,
@@ -31,6 +32,7 @@ from plait.tracer.scalars import HostScalar
 from plait.tracer.state import Trace, current
 from plait.tracer.surface.complex_numbers import lift
 from plait.tracer.tracer import Tracer
+from plait.tracer.transforms.markers import erased
 from plait.tracer.trees import flatten
 
 
@@ -52,7 +54,15 @@ class Outputs:
 
     def graph(self) -> tuple[Graph, tuple[Memory | Scalar | Constant, ...], tuple[Any, ...]]:
         """The graph, what feeds each input, and the constants. Captured data that it never reads is left out."""
-        trace, used = self._trace, set(post_order(self._nodes, lambda node: node.args))
+        trace = self._trace
+        outputs = erased(self._nodes) if trace.has_markers else self._nodes
+        used = dict.fromkeys(post_order(outputs, lambda node: node.args))
+        if leaked := {node for node in used if isinstance(node.op, Input) and node not in trace.inputs}:
+            raise LeakedTracerError(
+                "A value from inside a function that is differentiated, mapped or looped is used outside it.",
+                "Return it from that function; from grad, with has_aux=True.",
+                next((node.source for node in used if not leaked.isdisjoint(node.args)), None),
+            )
         inputs: dict[Node, Memory | Scalar | Constant] = {}
         constants: list[Any] = []
         written = {write.leaf for write in self.writes}
@@ -68,7 +78,7 @@ class Outputs:
                 or trace.leaves[provider.leaf].kind != "captured"
             ):
                 inputs[node] = provider
-        return Graph(tuple(inputs), tuple(self._nodes)), tuple(inputs.values()), tuple(constants)
+        return Graph(tuple(inputs), tuple(outputs)), tuple(inputs.values()), tuple(constants)
 
     def _add(self, node: Node) -> int:
         self._nodes.append(node)

@@ -7,12 +7,13 @@ import gc
 import sys
 import threading
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from plait.errors import LeakedTracerError, TraceTooLongError
 from plait.ir.node import Node, Primitive, Source
-from plait.ir.primitives import Input, Literal
+from plait.ir.primitives import Elementwise, Input, Literal
 from plait.ir.signature import Constant, Leaf, Memory, Scalar, Step
 from plait.tracer.known import Knowledge
 from plait.tracer.source import here, outermost_loop
@@ -24,6 +25,18 @@ if TYPE_CHECKING:
 
 MAX_NODES = 300_000
 """Several seconds of tracing."""
+
+CheckKey = tuple[str, str, Source | None]
+"""The name of an exception, its message and its line."""
+
+
+@dataclass
+class Scope:
+    """A function that is being traced on its own, for a transformation."""
+
+    checks: dict[CheckKey, Node] = field(default_factory=dict)
+    outside: set[Node] = field(default_factory=set)
+    """The contents of the arrays from outside that it has read."""
 
 
 class Trace:
@@ -42,22 +55,50 @@ class Trace:
         self.inputs: dict[Node, Memory | Scalar | Constant] = {}
         self.constants: list[Any] = []
         self.steps: list[Step] = []
-        self.checks: dict[tuple[str, str, Source | None], Node] = {}
+        self.checks: dict[CheckKey, Node] = {}
         self.active: Tracer | None = None
         """The elements that checks apply to, while an operation runs under a mask."""
         self.known = Knowledge()
         self.shared: dict[Any, Any] = {}
         """Literals, constants and scalar inputs by their contents, so that each is made once."""
+        self.scopes: list[Scope] = []
+        self.has_markers = False
+        self._line: Source | None = None
 
     def emit(self, op: Primitive, *args: Node) -> Node:
         self.length += 1
         if self.length > MAX_NODES:
             raise TraceTooLongError(
                 f"The function runs more than {MAX_NODES:,} array operations. Python loops are unrolled as they run.",
-                "Work on whole arrays, or jit the loop's body and call it from the loop.",
+                "Work on whole arrays, use plait.fori_loop, or jit the loop's body and call it from the loop.",
                 outermost_loop(self.frame),
             )
-        return Node(op, *args, source=here())
+        return Node(op, *args, source=self._line or here())
+
+    @contextlib.contextmanager
+    def at(self, line: Source | None) -> Iterator[None]:
+        """Give new nodes this line, and not the one that is running."""
+        outer, self._line = self._line, line
+        try:
+            yield
+        finally:
+            self._line = outer
+
+    @contextlib.contextmanager
+    def scope(self) -> Iterator[Scope]:
+        outer, self.checks = self.checks, {}
+        self.scopes.append(Scope(self.checks))
+        try:
+            with self.at(None):
+                yield self.scopes[-1]
+        finally:
+            self.scopes.pop()
+            self.checks = outer
+
+    def check(self, key: CheckKey, failed: Node) -> None:
+        """Raise, once the program has run, if this 0-d bool is true."""
+        before = self.checks.get(key)
+        self.checks[key] = self.emit(Elementwise("bitwise_or"), before, failed) if before else failed
 
     def literal(self, op: Literal) -> Node:
         if (node := self.shared.get(op)) is None:
@@ -106,6 +147,10 @@ def tracing() -> Iterator[Trace]:
             gc.enable()
         del running.trace.frame
         running.trace = outer
+
+
+def is_tracing() -> bool:
+    return running.trace is not None
 
 
 def current(owner: Trace | None = None) -> Trace:

@@ -128,7 +128,7 @@ class Tracer(ArrayLike):
             names = ", ".join(f"`{name}`" for name in known.unknown_inputs(self.node)[:4])
             raise TracedBranchError(
                 f"Python needs a value that depends on the contents of {names}, which are not known while tracing.",
-                "For a branch, use np.where(condition, a, b); for a conversion, .astype(). "
+                "For a branch, use np.where(condition, a, b) or plait.cond; for a conversion, .astype(). "
                 "For a size or a count, pass a Python int.",
             )
         value = known.value(self.node)

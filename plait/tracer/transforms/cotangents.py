@@ -1,0 +1,76 @@
+"""Cotangents on their way back through a graph, and how those that meet at a node are added."""
+
+import collections
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from plait.ir.node import Node
+from plait.ir.primitives import Concatenate, Update
+from plait.tracer.transforms.nodes import Nodes, apply, emit, full, is_zeros, masked, replaced
+
+Mask = tuple[Node, bool]
+"""A condition, and the value that it has where a cotangent is not zero."""
+
+
+class Cotangent(NamedTuple):
+    """`value` where all the masks hold, and zero elsewhere.
+
+    The masks of `np.where` are applied as late as possible. A branch that was not chosen may have an infinite or NaN
+    derivative, and a zero that is multiplied by that would not stay zero.
+    """
+
+    value: Node
+    masks: tuple[Mask, ...] = ()
+
+    def keeping(self, kept: Sequence[Mask] = ()) -> "Cotangent":
+        """The same cotangent, with the other masks applied."""
+        value = self.value
+        for condition, wanted in self.masks:
+            if (condition, wanted) not in kept:
+                value = masked(condition, value, wanted)
+        return Cotangent(value, tuple(kept))
+
+    @property
+    def node(self) -> Node:
+        return self.keeping().value
+
+
+def total(terms: Sequence[Cotangent]) -> Cotangent:
+    shared = tuple(mask for mask in terms[0].masks if all(mask in term.masks for term in terms))
+    values = _joined([term.keeping(shared).value for term in terms])
+    return Cotangent(functools.reduce(functools.partial(apply, "add"), values), shared)
+
+
+def _slab_axis(x: Node) -> int | None:
+    """The axis along which `x` is padded with zeros, if it is so along just one."""
+    if not isinstance(x.op, Update) or not is_zeros(x.args[0]) or max(x.op.steps) > 1:
+        return None
+    axes = [axis for axis, extent in enumerate(x.args[1].shape) if extent != x.shape[axis]]
+    return axes[0] if len(axes) == 1 else None
+
+
+def _joined(values: Nodes) -> list[Node]:
+    """Fewer terms with the same sum: slabs that lie side by side, as those of rows or of a roll do, are joined."""
+    by_axis = collections.defaultdict(list)
+    for value in values:
+        by_axis[_slab_axis(value)].append(value)
+    terms = by_axis.pop(None, [])
+    for axis, slabs in by_axis.items():
+        terms += _side_by_side(slabs, axis) if axis is not None and slabs[1:] else slabs
+    return terms
+
+
+def _side_by_side(slabs: Nodes, axis: int) -> Nodes:
+    shape, dtype = slabs[0].shape, slabs[0].dtype
+    by_place = collections.defaultdict(list)
+    for slab in slabs:
+        by_place[slab.op.starts[axis], slab.args[1].shape[axis]].append(slab.args[1])  # type: ignore[attr-defined]
+    pieces, end = [], 0
+    for (start, extent), values in sorted(by_place.items()):
+        if start < end:
+            return slabs
+        pieces += [full(replaced(shape, axis, start - end), 0, dtype), total(list(map(Cotangent, values))).value]
+        end = start + extent
+    pieces.append(full(replaced(shape, axis, shape[axis] - end), 0, dtype))
+    return [emit(Concatenate(axis), *[piece for piece in pieces if piece.size])]
