@@ -15,10 +15,11 @@ from plait.ir.node import Node
 from plait.ir.primitives import Cast, Concatenate, Contraction, Elementwise, Gather, Reduce, Result, Update, View
 from plait.ir.regions import Branch, Loop, While
 from plait.ir.routines import Scan, Scatter, scatter_at, take_along
+from plait.ir.spec import Shape
 from plait.tracer.memory import view
 from plait.tracer.state import current
 from plait.tracer.transforms import views
-from plait.tracer.transforms.cotangents import Cotangent, total
+from plait.tracer.transforms.cotangents import Cotangent, Mask, total
 from plait.tracer.transforms.forward import jvp
 from plait.tracer.transforms.graphs import between, branch, dependents, inline, loop, operands_of, placeholders, settled
 from plait.tracer.transforms.markers import Pullback
@@ -87,18 +88,18 @@ def _operands(node: Node, given: list[Any], linear: Container[Node]) -> Any:
 def _elementwise(op: Elementwise, node: Node, cotangent: Cotangent, k: int) -> Cotangent:
     (value, masks), shape = cotangent, node.args[k].shape
     if op.name == "where":
-        masks = tuple(dict.fromkeys([*masks, (node.args[0], k == 1)]))
+        masks = tuple(dict.fromkeys([*masks, Mask.of(node.args[0], k == 1)]))
     elif op.name in ("multiply", "divide", "ldexp"):
         value = emit(op, value, node.args[1 - k])
     if shape != node.shape:
         # A mask stays only if it is the same for all the terms of a sum.
-        kept = [mask for mask in masks if _fits(mask[0].shape, shape)]
+        kept = [mask for mask in masks if _fits(mask.shape, shape)]
         value, masks = Cotangent(value, masks).keeping(kept)
         value = unbroadcast(value, shape)
     return Cotangent(apply("negative", value) if op.name == "negative" else value, masks)
 
 
-def _fits(small: tuple[int, ...], large: tuple[int, ...]) -> bool:
+def _fits(small: Shape, large: Shape) -> bool:
     return len(small) <= len(large) and all(a in (1, b) for a, b in zip(small[::-1], large[::-1], strict=False))
 
 
@@ -114,7 +115,7 @@ def _view(op: View, node: Node, cotangent: Cotangent, k: int) -> Cotangent:
     shape = node.args[0].shape
     if not build.is_reshape(node):
         return Cotangent(views.transposed(cotangent.node, op.index, shape))
-    masks = [(build.reshape(build.broadcast(mask, node.shape), shape), wanted) for mask, wanted in cotangent.masks]
+    masks = [Mask.of(build.reshape(build.broadcast(m.condition, node.shape), shape), m.wanted) for m in cotangent.masks]
     return Cotangent(build.reshape(cotangent.value, shape), tuple(masks))
 
 

@@ -44,8 +44,8 @@ def vmap(graph: Graph, args: Nodes, flags: Flags, size: int, wanted: Flags | Non
             return [(y, False) for y in call(op, *xs)]
         if type(op) in _CALLS:
             return list(zip(*_CALLS[type(op)](op, xs, own, size), strict=True))
-        op, xs = _RULES[type(op)](op, xs, own, size)
-        return [(y, True) for y in call(op, *xs)]
+        op, operands = _RULES[type(op)](op, xs, own, size)
+        return [(y, True) for y in call(op, *operands)]
 
     pairs = interpret(graph, list(zip(args, flags, strict=True)), rule)
     ys, found = [y for y, _ in pairs], [flag for _, flag in pairs]

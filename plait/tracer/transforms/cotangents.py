@@ -5,12 +5,30 @@ import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from plait.ir import build
+from plait.ir.index import Point, axes_of
 from plait.ir.node import Node
 from plait.ir.primitives import Concatenate, Update
+from plait.ir.spec import Shape
 from plait.tracer.transforms.nodes import Nodes, apply, emit, full, is_zeros, masked, replaced
 
-Mask = tuple[Node, bool]
-"""A condition, and the value that it has where a cotangent is not zero."""
+
+class Mask(NamedTuple):
+    """A condition, and the value that it has where a cotangent is not zero. Equal views of one condition are equal."""
+
+    base: Node
+    shape: Shape
+    index: Point
+    wanted: bool
+
+    @staticmethod
+    def of(condition: Node, wanted: bool) -> "Mask":
+        base, index = build.through_views(condition, axes_of(condition.shape))
+        return Mask(base, condition.shape, index, wanted)
+
+    @property
+    def condition(self) -> Node:
+        return build.view(self.base, self.shape, self.index)
 
 
 class Cotangent(NamedTuple):
@@ -26,9 +44,9 @@ class Cotangent(NamedTuple):
     def keeping(self, kept: Sequence[Mask] = ()) -> "Cotangent":
         """The same cotangent, with the other masks applied."""
         value = self.value
-        for condition, wanted in self.masks:
-            if (condition, wanted) not in kept:
-                value = masked(condition, value, wanted)
+        for mask in self.masks:
+            if mask not in kept:
+                value = masked(mask.condition, value, mask.wanted)
         return Cotangent(value, tuple(kept))
 
     @property

@@ -76,13 +76,9 @@ def value_and_grad(function: Function, argnums: Any, has_aux: bool, /, *args: An
 
     names = positional_names(function, len(args))
     traced = _Differentiable(partial, [args[k] for k in positions], [names[k] for k in positions], has_aux)
-    spec = traced.result.forms[0].spec if traced.result.structure.is_leaf() else None
-    if spec is None or spec.shape or spec.dtype.kind != "f":
-        found = (
-            traced.result.forms[0]
-            if traced.result.structure.is_leaf()
-            else f"a {traced.result.structure.type.__name__}"
-        )  # type: ignore[union-attr]
+    container, forms = traced.result.structure.type, traced.result.forms
+    if container or (spec := forms[0].spec) is None or spec.shape or spec.dtype.kind != "f":
+        found = f"a {container.__name__}" if container else forms[0]
         raise TypeError(
             f"A gradient needs a function that returns one float, but this one returns {found}. "
             "Sum the result, return the rest with has_aux=True, or use plait.vjp."
