@@ -16,6 +16,7 @@ from plait.passes.lines import (
     Lines,
     Steps,
     apply,
+    at_least,
     cast,
     counter_dtype,
     filled,
@@ -90,7 +91,7 @@ def _atomically(steps: Steps, combiner: str, index: Lines, values: Lines, totals
     (line, k, column), places = values.variables, totals.shape[1]
     along = Split((k,), unroll=_IN_FLIGHT, threads=steps.group_size)
     chunks = min(steps.profile.busy // line.extent, k.extent // (_CROWDED * places), k.extent // along.tile)
-    if column.extent == 1 and chunks and places * totals.dtype.itemsize <= steps.target.local_bytes:
+    if column.extent == 1 and chunks and at_least(places) * totals.dtype.itemsize <= steps.target.local_bytes:
         family, loops = "scatter_locally", (Split((line,)), in_groups(along, chunks), Split((column,)))
     else:
         family, loops = "scatter_atomically", steps.teams(values, unroll=min(_IN_FLIGHT, k.extent))
