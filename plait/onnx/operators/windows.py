@@ -1,7 +1,7 @@
 """Convolution and pooling."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -45,10 +45,15 @@ def _keywords(slides: Sequence[Slide]) -> dict[str, Any]:
     return {"stride": strides, "dilation": dilations, "padding": list(zip(before, after, strict=True))}
 
 
+def _channels_last(layer: Callable[..., Tensor], x: Tensor, *args: Any, **keywords: Any) -> Tensor:
+    """A layer's result with channels last in memory. Elementwise work keeps that order, so the next layer finds it."""
+    return np.moveaxis(layer(np.moveaxis(x, 1, -1), *args, channels_last=True, **keywords), -1, 1)
+
+
 @operator("Conv", further=GEOMETRY)
 def conv(x: Tensor, weight: Tensor, bias: Tensor = None, *, group: int, **geometry: Any) -> Tensor:
     slides = _slides(x.shape[2:], **geometry | {"kernel_shape": weight.shape[2:]})
-    return nn.conv(x, weight, bias, groups=group, **_keywords(slides))
+    return _channels_last(nn.conv, x, weight, bias, groups=group, **_keywords(slides))
 
 
 @operator("ConvTranspose", further=GEOMETRY)
@@ -70,7 +75,7 @@ def conv_transpose(
             total = (s.extent - 1) * s.stride + s.span + extra - length
             before = max(total // 2 if mode == "SAME_UPPER" else total - total // 2, 0)
             slides[k] = s._replace(before=before, after=total - before)
-    return nn.conv_transpose(x, weight, bias, groups=group, output_padding=extras, **_keywords(slides))
+    return _channels_last(nn.conv_transpose, x, weight, bias, groups=group, output_padding=extras, **_keywords(slides))
 
 
 def _pooling(x: Tensor, ceil_mode: int, geometry: dict[str, Any]) -> list[Slide]:
@@ -88,7 +93,9 @@ def average_pool(x: Tensor, *, ceil_mode: int = 0, count_include_pad: int = 0, *
             "Give the node `pads` of zero, for which they agree.",
         )
     window, keywords = geometry["kernel_shape"], _keywords(slides)
-    return nn.avg_pool(x, window, ceil_mode=rounds_up, count_include_pad=bool(count_include_pad), **keywords)
+    return _channels_last(
+        nn.avg_pool, x, window, ceil_mode=rounds_up, count_include_pad=bool(count_include_pad), **keywords
+    )
 
 
 @operator("LpPool", further=GEOMETRY)
@@ -101,7 +108,7 @@ def lp_pool(x: Tensor, *, p: int, ceil_mode: int = 0, **geometry: Any) -> Tensor
 @operator("MaxPool", further=GEOMETRY)
 def max_pool(x: Tensor, *, outputs: int, ceil_mode: int = 0, storage_order: int = 0, **geometry: Any) -> Tensor:
     slides, axes = _pooling(x, ceil_mode, geometry), range(2, x.ndim)
-    y = nn.max_pool(x, geometry["kernel_shape"], **_keywords(slides))
+    y = _channels_last(nn.max_pool, x, geometry["kernel_shape"], **_keywords(slides))
     if outputs == 1:
         return y
     area = math.prod(x.shape[2:])
