@@ -13,7 +13,7 @@ from plait.ir import build
 from plait.ir.graph import Graph
 from plait.ir.index import Var
 from plait.ir.node import Node
-from plait.ir.primitives import Cast, Contraction, SoftmaxProduct, View
+from plait.ir.primitives import Cast, Contraction, Literal, SoftmaxProduct, View
 from plait.ir.spec import FLOAT16, FLOAT32
 from plait.passes.costs import cones, is_padding, is_wide_product
 from plait.passes.profiles import Profile
@@ -90,6 +90,8 @@ def _rounded(node: Node) -> Node:
 
 
 def _narrow(node: Node) -> Node:
+    if isinstance(node.op, Literal) and not any(node.op.bits):
+        return build.literal(0, FLOAT16)  # A cast of it would no longer be seen as padding.
     if isinstance(node.op, View) or (is_padding(node) and not isinstance(node.op, Cast)):
         return Node(node.op, *map(_narrow, node.args), source=node.source)
     return node.args[0] if isinstance(node.op, Cast) and node.args[0].dtype == FLOAT16 else build.cast(node, FLOAT16)

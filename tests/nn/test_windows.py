@@ -8,6 +8,7 @@ import plait
 from plait import nn
 from tests.tracer.evaluated import Evaluated
 
+HALF = plait.Options(float16=True)
 RUNNERS = pytest.mark.parametrize("runner", [lambda f: f, Evaluated], ids=["numpy", "traced"])
 
 # The input's extents, the window, and the stride, padding and dilation of each axis; then the groups.
@@ -139,3 +140,17 @@ def test_antialiased_cubic_resizing_keeps_a_parabola():
 def test_mistakes(call, message):
     with pytest.raises(ValueError, match=message):
         call(normal(1, 4, 5, 5))
+
+
+def test_padding_stays_in_the_product_under_the_float16_option():
+    weight = plait.device_put(normal(32, 32, 3, 3, dtype=np.float32) / 16)
+
+    def layers(x, weight):
+        return nn.conv(
+            nn.relu(nn.conv(x, weight, padding=1, channels_last=True)), weight, padding=1, channels_last=True
+        )
+
+    x, jitted = normal(1, 28, 28, 32, dtype=np.float32), plait.jit(lambda x: layers(x, weight), options=HALF)
+    run = [kernel.name for kernel in jitted.lower(x).kernels if kernel.stage == "run"]
+    assert not any("maximum" in name and name.startswith("map") for name in run)
+    np.testing.assert_allclose(jitted(x), layers(x, np.asarray(weight)), atol=5e-3)
