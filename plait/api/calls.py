@@ -13,7 +13,7 @@ from plait.api.results import Results
 from plait.ir.signature import Alias, Memory, Scalar, Signature
 from plait.runtime import shuttle, transfer
 from plait.runtime.execution import LoadedProgram, WorkingMemory
-from plait.runtime.planning import reusable_inputs
+from plait.runtime.planning import reusable_inputs, updated_inputs
 from plait.runtime.storage import Storage
 from plait.runtime.streams import Stream
 
@@ -60,6 +60,16 @@ class Call:
         heirs = reusable_inputs(program, [memories[leaf] for leaf in self.donated if leaf in memories])
         self._heirs = {list(memories.values()).index(buffer): output for output, buffer in heirs.items()}
         """For the position of an array that is donated, the output that can take its memory."""
+
+        updated = updated_inputs(program, list(memories.values()))
+        self._updated = {
+            list(memories).index(write.leaf): write
+            for write in signature.writes
+            if write.leaf in memories and updated.get(write.output) == memories[write.leaf]
+            if not (signature.checks or observer or write.output in self.results.sources.values())
+            if list(self.written.values()).count(write.output) == 1 and self.bindings[write.leaf].order is not None
+        }
+        """By the position of an array, the write that kernels can make in the argument's own memory."""
 
         self._plain = not (self.written or signature.checks or self.donated or observer)
         self._host_inputs = [self.bindings[leaf].spec for leaf in memories]
@@ -127,6 +137,8 @@ class Call:
         into = self._destinations(leaves, out)
         into = self._take_donations(leaves, arrays) | into
         pending = verdicts.inherited(arrays)
+        own = {} if pending else self._own_memories(leaves, arrays)
+        into |= own
         outputs = launcher.run(arrays, scalars, into)
         for (position, _), storage in zip(self._arrays, arrays, strict=True):
             if storage.exposed and type(leaves[position]) is not Array:
@@ -142,7 +154,10 @@ class Call:
             for output in self.results.sources.values():
                 outputs[output].checks, outputs[output].plain = tuple(pending), False
         for position, output in self.written.items():
-            self.bindings[position].write(leaves[position], stream, outputs[output].snapshot())
+            if output in own:
+                own[output].version += 1
+            else:
+                self.bindings[position].write(leaves[position], stream, outputs[output].snapshot())
         for position, target in out.items():
             source = outputs[self.results.sources[position]]
             if source.exposed:
@@ -151,6 +166,20 @@ class Call:
             else:
                 self.results.bindings[position].write(target, stream, source.snapshot())
         return outputs
+
+    def _own_memories(self, leaves: Sequence[Any], arrays: Sequence[Storage]) -> dict[int, Storage]:
+        """The outputs that are written where their arguments lie: nothing else may still need the old contents."""
+        own = {}
+        for index, write in self._updated.items():
+            leaf, storage = leaves[write.leaf], arrays[index]
+            if type(leaf) is not Array:
+                is_own = storage.exposed
+            else:
+                is_whole = storage is leaf.storage and leaf.nbytes == storage.nbytes
+                is_own = is_whole and storage.plain and arrays.count(storage) == 1 and storage.is_unshared()
+            if is_own:
+                own[write.output] = storage
+        return own
 
     def _destinations(self, leaves: Sequence[Any], out: Mapping[int, Any]) -> dict[int, Storage]:
         """The outputs that kernels can write straight to the caller's memory, since nothing else needs either."""

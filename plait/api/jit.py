@@ -20,6 +20,7 @@ from plait.api.array import Array
 from plait.api.calls import Call
 from plait.api.leaves import NUMPY_SCALARS, describe, key_of
 from plait.api.lowered import Lowered
+from plait.api.retraces import Retraces
 from plait.ir.options import Options
 from plait.ir.signature import ArrayType
 from plait.ir.target import Target
@@ -77,6 +78,7 @@ class Jitted:
         self._static, self._donated = self._parameters(static_argnames), self._parameters(donate_argnames)
         self._device, self._options = device, options or Options()
         self._families: dict[Hashable, _Family] = {}
+        self._retraces = Retraces()
         self._lock = threading.RLock()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -137,6 +139,7 @@ class Jitted:
             wanted = family.static if family else self._positions(self._static, structure)
             described = [shared.get(position) or describe(leaf) for position, leaf in enumerate(leaves)]
             traced, static = self._trace(structure, leaves, described, wanted)
+            self._retraces.note(self._name, traced.signature)
             programs.anticipate(traced.graph, self._options)
             lowered = self._lowered(traced, structure, leaves)
             captured, call = lowered.captured(), lowered.link()[0]

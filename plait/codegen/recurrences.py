@@ -21,6 +21,10 @@ Element = tuple[Node, Index, int]
 """A carried tensor, where a row starts in it, and an offset from there."""
 
 
+_CACHE_LINE, _PAGE = 64, 4096
+_TRIPS_AHEAD = 8
+
+
 class RecurrenceEvaluator(NestEvaluator):
     def __init__(self, m: Machine, tensors: Mapping[Node, Tensor], nest: Nest) -> None:
         super().__init__(m, tensors, nest)
@@ -56,6 +60,7 @@ class RecurrenceEvaluator(NestEvaluator):
                     variables[element] = m.variable("carried", m.widen(found[load], lane.extent if lane else 1))
         with m.trips(loop.counter):
             self.state = {element: m.read(variable) for element, variable in variables.items()}
+            self._prefetch(copies)
             going = self._test(loop.test, copies) if loop.test else None
             computed = self._all([arg for store in self.formula.stores for arg in store.args], copies)
             self._store(filling, copies, [[found[store.args[0]] for store in filling] for found in computed])
@@ -68,6 +73,19 @@ class RecurrenceEvaluator(NestEvaluator):
                 m.assign(variables[element], m.widen(value, variables[element].lanes))
         self.state = {}
         self._store(final, copies, [[m.read(variables[element]) for element in own] for own in elements])
+
+    def _prefetch(self, copies: Sequence[Copy]) -> None:
+        """A CPU does not foresee reads that lie a long row apart."""
+        if not ((counter := self.loop.counter) and self.m.target.is_cpu):
+            return
+        for load in self.formula.of_kind("load"):
+            stride = load.index[0].terms.get(counter, 0)
+            if load.free <= set(self.formula.rows) and not load.args and abs(stride) * load.dtype.itemsize > _PAGE // 4:
+                for copy in copies:
+                    address = load.index[0].substitute(copy.env) + _TRIPS_AHEAD * stride
+                    lanes = lane.extent if (lane := lane_of(address)) else 1
+                    for offset in range(0, lanes, _CACHE_LINE // load.dtype.itemsize):
+                        memory.prefetch(self.m, self.tensors[load.param], address + offset)
 
     def _test(self, test: Term, copies: Sequence[Copy]) -> list[Value] | None:
         """Leave the loop once all have finished. Gives the rows that go on, unless that is all of them."""

@@ -102,11 +102,12 @@ class Planner:
             reads = [operand for k, operand in enumerate(operands) if k not in loop.filled]
             return _Item(block, reads, results, [(operands[k], results[k]) for k in loop.filled])
         block = self._control(op, operands, results)
-        alone = replace(self, profile=timing.solo(self.profile), is_solo=True)
-        if not self.is_solo and timing.seconds(block.steps, alone.profile) < timing.seconds(block.steps, self.profile):
-            inside = alone._control(op, operands, results)
-            if timing.fits_one_kernel(inside.steps, self.profile):
-                block = replace(inside, steps=(_one_kernel(node, inside.steps),))
+        launched = 0 if self.is_solo else timing.seconds(block.steps, self.profile, False)
+        if timing.seconds(block.steps, self.profile, True) < launched:
+            alone = replace(self, profile=timing.solo(self.profile), is_solo=True)._control(op, operands, results)
+            fits = timing.fits_one_kernel(alone.steps, self.profile)
+            if fits and timing.seconds(alone.steps, self.profile, True) < launched:
+                block = replace(alone, steps=(_one_kernel(node, alone.steps),))
         return _Item(block, operands[count:], results, list(zip(operands[:count], results, strict=False)))
 
     def _control(self, op: object, operands: Sequence[Node], results: Sequence[Node]) -> Block:

@@ -11,12 +11,12 @@ from plait.ir.node import Node
 from plait.ir.primitives import Cast, Concatenate, Contraction, Elementwise, Reduce, Update, View
 from plait.passes.costs import SHORT, length_of
 from plait.passes.counters import is_ragged, moves
-from plait.passes.patches import is_small_update
 from plait.passes.rewrite import Context, Rule, rule
 
 RULES: list[Rule] = []
 WIDEST_CONCATENATION = 8
 _LARGEST_WINDOW = 64
+_SLIGHT = 12
 _FURTHEST_BACK = 64
 """How many updates a read looks past, which keeps a long chain of them from taking quadratic time."""
 
@@ -92,17 +92,22 @@ def _within(node: Node, point: Point) -> tuple[Node, Point] | None:
     return None
 
 
+def _is_slight(node: Node) -> bool:
+    """Whether it is an update of a small part of an array that is not small."""
+    return isinstance(node.op, Update) and node.size > max(_SLIGHT * node.args[1].size, _LARGEST_WINDOW)
+
+
 @rule(View, RULES)
 def read_from_the_piece(node: Node, context: Context) -> Node | None:
     """A view of one piece of a concatenation, of just what was written, or of what was not, needs nothing else.
 
-    A small update may happen in place, so a view is not moved to its base, which would then have to be kept.
+    A slight update may happen in place, so a view is not moved to its base, which would then have to be kept.
     """
     best = read = node.args[0], cast(View, node.op).index
     for _ in range(_FURTHEST_BACK if node.size else 0):
         if not (deeper := _within(*read)):
             break
-        keeps_base = is_small_update(read[0]) and deeper[0] is read[0].args[0] and read[0].size > _LARGEST_WINDOW
+        keeps_base = _is_slight(read[0]) and deeper[0] is read[0].args[0]
         read = build.through_views(*deeper)
         best = best if keeps_base else read
     return None if best[0] is node.args[0] else build.view(best[0], node.shape, best[1])

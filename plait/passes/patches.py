@@ -24,7 +24,7 @@ from plait.passes.counters import moves
 from plait.passes.profiles import Profile
 from plait.passes.sites import lookups, variables_of
 
-_LONG_CHAIN = 8
+_LONG_CHAIN = 24
 """Small updates in a row, from which on storing their base beats choosing among them."""
 
 
@@ -64,25 +64,31 @@ def times(graph: Graph, patches: Collection[Node]) -> dict[Node, int]:
     return found
 
 
-def _worth_patching(graph: Graph, profile: Profile) -> set[Node]:
-    chain: dict[Node, int] = {}
-    for node in reversed(graph.nodes):
-        if is_small_update(node):
-            chain[node.args[0]] = chain.get(node, 0) + 1
+def patches_in(graph: Graph, profile: Profile) -> set[Node]:
+    """The updates worth doing in place. A chain is judged as a whole, as one kernel could choose among its values."""
+    updates = [node for node in graph if isinstance(node.op, Update)]
+    chains: dict[Node, list[Node]] = {}
+    for node in filter(is_small_update, updates):
+        chains[node] = chains.get(node.args[0], [])
+        chains[node].append(node)
+    written = {id(chain): 0 for chain in chains.values()}
+    for node, chain in chains.items():
+        written[id(chain)] += node.args[1].size
     chosen = set()
-    for node in (node for node in graph if isinstance(node.op, Update)):
-        base = tensor_of(node.args[0])
-        saves = is_small_update(node) and profile.moving(2 * node.spec.nbytes) > profile.launch
+    for node in updates:
+        base, chain = tensor_of(node.args[0]), chains.get(node, [])
+        saves = profile.moving(2 * node.spec.nbytes) > profile.launch
         is_stored = isinstance(base.op, Input) or base in chosen or stands_alone(folded(base))
         is_read = any(isinstance(user.op, View) and 2 * user.size <= base.size for user in graph.users[base])
-        if moves(node) or (saves and (is_stored or (is_read and base.args) or chain[node.args[0]] >= _LONG_CHAIN)):
+        is_sparse = chain and 2 * written[id(chain)] <= node.size and (is_stored or (is_read and base.args))
+        if moves(node) or (saves and (is_sparse or len(chain) >= _LONG_CHAIN)):
             chosen.add(node)
     return chosen
 
 
 def in_place(graph: Graph, profile: Profile) -> Graph:
     """The graph with patches, and with a copy of each value that must lie in memory and would not."""
-    chosen = _worth_patching(graph, profile)
+    chosen = patches_in(graph, profile)
     if not chosen and not any(isinstance(node.op, Region) for node in graph):
         return graph
     time, outputs = times(graph, chosen), set(graph.outputs)

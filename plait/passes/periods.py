@@ -143,7 +143,8 @@ class Trace:
                 weight = node.spec.nbytes + 1 if can_carry else 2.0**48
                 live[k + 1] += weight
                 live[min(last + 1, 2 * period + 1)] -= weight
-        return int(np.argmin(np.cumsum(live)[period : 2 * period]))
+        crossing = np.cumsum(live)[period : 2 * period]
+        return 0 if crossing[0] <= 1.25 * crossing.min() else int(crossing.argmin())
 
 
 def _kind(node: Node) -> Hashable:

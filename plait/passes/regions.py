@@ -19,6 +19,7 @@ from plait.ir.regions import Branch, Loop, Region, While, results
 from plait.ir.spec import Spec
 from plait.passes.costs import TINY, is_free, length_of
 from plait.passes.counters import applied, moves, trips_of
+from plait.passes.patches import patches_in
 from plait.passes.profiles import Profile
 
 Optimise = Callable[[Graph, int], Graph]
@@ -29,7 +30,7 @@ _WRITTEN_OUT = 32
 """Operations in all its trips, up to which a loop is written out."""
 _BOTH_SIDES = 4096
 """Elements in all, up to which computing both sides of a branch costs less than choosing."""
-_FUSED_OPERATIONS, _FUSED_STEPS = 96, 4
+_FUSED_OPERATIONS, _FUSED_STEPS = 128, 8
 """The most that a stencil's steps are joined into, so that they share one pass over memory."""
 
 
@@ -64,7 +65,7 @@ def unbatched(op: While) -> While:
     (going,), inputs = op.test.outputs, op.body.inputs
     if not going.shape:
         return op
-    anyone = build.reshape(Node(Reduce("max", tuple(range(len(going.shape)))), going, source=going.source), ())
+    anyone = build.reshape(Node(Reduce("or", tuple(range(len(going.shape)))), going, source=going.source), ())
     (own,) = applied(op.test, inputs)
     kept = [
         build.apply("where", build.view(own, new.shape, axes_of(new.shape)[: len(own.shape)]), new, old)
@@ -152,14 +153,17 @@ class _Settling:
 
     def _steps_to_fuse(self, op: Loop) -> int:
         """How many trips to join into one. That pays for a stencil whose arrays outrun the cache."""
-        body, trips = op.body, op.counter.extent
-        carried = body.inputs[: op.carried]
+        body, trips, profile = op.body, op.counter.extent, self.profile
         shifted = any(sum(_is_shift(user) for user in body.users[node]) > 1 for node in body)
         is_local = _is_plain(body) and not any(length_of(node) > TINY or moves(node) for node in body)
-        nbytes = sum(node.spec.nbytes for node in carried)
-        if not (shifted and is_local) or op.stacked or self.profile.moving(2 * nbytes) < self.profile.launch / 4:
+        nbytes = sum(node.spec.nbytes for node in body.inputs[: op.carried])
+        is_large = (
+            nbytes > profile.cache_bytes / 8 if profile.target.is_cpu else profile.moving(16 * nbytes) > profile.launch
+        )
+        if not (shifted and is_local and is_large) or op.stacked or patches_in(body, profile):
             return 1
-        most = max(min(_FUSED_OPERATIONS // _operations(body), _FUSED_STEPS, trips // 2), 1)
+        deepest = _FUSED_STEPS if nbytes > profile.cache_bytes / 2 else _FUSED_STEPS // 2
+        most = max(min(_FUSED_OPERATIONS // _operations(body), deepest, trips // 2), 1)
         return next((steps for steps in range(most, most // 2, -1) if trips % steps == 0), most)
 
     def _closed(

@@ -28,9 +28,10 @@ from plait.ir.primitives import (
 )
 from plait.ir.regions import Loop, results
 from plait.ir.spec import Spec, as_index
+from plait.passes import periods
 from plait.passes.costs import is_wide_product
 from plait.passes.counters import as_extent, as_start, is_ragged, varies
-from plait.passes.periods import FEWEST_OPERATIONS, FEWEST_TRIPS, Operand, Pattern, Stretch, Trace, is_axis
+from plait.passes.periods import FEWEST_TRIPS, Operand, Pattern, Stretch, Trace, is_axis
 from plait.passes.regions import counter_at
 
 _RAGGED = (Elementwise, Cast, Reduce, Contraction, Update, Result, Gather)
@@ -38,6 +39,8 @@ _RAGGED = (Elementwise, Cast, Reduce, Contraction, Update, Result, Gather)
 _FEWEST_LAYERS = 32
 """A shorter loop of wide products is a network's layers, whose weights are better prepared one by one."""
 _LARGEST_IDLE_STACK = 1 << 20
+_PEELED = 3
+"""Trips at either end that are written out, if that saves a stack."""
 _ATTEMPTS = 8
 
 
@@ -52,7 +55,7 @@ class Rolled(NamedTuple):
 
 def roll(graph: Graph, depth: int) -> Graph:
     """`depth` is the number of regions around the graph."""
-    if len(graph) < FEWEST_OPERATIONS:
+    if len(graph) < periods.FEWEST_OPERATIONS:
         return graph
     trace = Trace(graph)
     found = sorted(_loops(trace, depth), key=lambda rolled: rolled.stretch.start)
@@ -64,7 +67,7 @@ def _loops(trace: Trace, depth: int) -> Iterator[Rolled]:
     pending = [(0, len(trace.nodes))]
     while pending:
         start, stop = pending.pop()
-        if stop - start < FEWEST_OPERATIONS:
+        if stop - start < periods.FEWEST_OPERATIONS:
             continue
         candidates = zip(trace.candidates(start, stop), range(_ATTEMPTS), strict=False)
         if rolled := next(filter(None, (_best(trace, stretch, depth) for stretch, _ in candidates)), None):
@@ -96,7 +99,11 @@ def _best(trace: Trace, within: Stretch, depth: int) -> Rolled | None:
 def _rolled(pattern: Pattern, stretch: Stretch, depth: int) -> Rolled | None:
     carried = sorted({stretch.period + k for links in pattern.links for k in links if isinstance(k, int) and k < 0})
     stretch, stacked = _self_contained(pattern.trace, stretch, carried)
-    if stretch.trips < FEWEST_TRIPS or stretch.stop - stretch.start < FEWEST_OPERATIONS or not carried + stacked:
+    if (
+        stretch.trips < FEWEST_TRIPS
+        or stretch.stop - stretch.start < periods.FEWEST_OPERATIONS
+        or not carried + stacked
+    ):
         return None
     nodes = pattern.trace.nodes[stretch.start : stretch.start + stretch.period]
     if stretch.trips < _FEWEST_LAYERS and any(map(is_wide_product, nodes)):
@@ -108,24 +115,24 @@ def _rolled(pattern: Pattern, stretch: Stretch, depth: int) -> Rolled | None:
 
 
 def _self_contained(trace: Trace, stretch: Stretch, carried: Sequence[int]) -> tuple[Stretch, list[int]]:
-    """The first trips, of which later operations read only what the last carries and what is worth stacking."""
-    start, period, trips = stretch.start, stretch.period, stretch.trips
-    while trips >= FEWEST_TRIPS:
-        stop = start + trips * period
-        read = trace.last_reads[start:stop].reshape(trips, period) >= stop
+    """Fewer trips, of which later operations read only what the last carries and what is worth stacking."""
+    while stretch.trips >= FEWEST_TRIPS:
+        start, period, trips = stretch.start, stretch.period, stretch.trips
+        read = trace.last_reads[start : stretch.stop].reshape(trips, period) >= stretch.stop
         read[-1, carried] = False
-        stacked, fewer = np.flatnonzero(read.any(0)).tolist(), trips
+        stacked, low, high = np.flatnonzero(read.any(0)).tolist(), 0, trips
         for k in stacked:
-            node, first = trace.nodes[start + k], int(read[:, k].argmax())
-            pays = 2 * read[:, k].sum() >= trips or (
-                node.spec.nbytes * trips <= _LARGEST_IDLE_STACK and first < trips - 3
-            )
+            node, when = trace.nodes[start + k], np.flatnonzero(read[:, k]).tolist()
+            early, late = [trip for trip in when if 2 * trip < trips], [trip for trip in when if 2 * trip >= trips]
+            is_scattered = any(_PEELED <= trip < trips - _PEELED for trip in when)
+            pays = 2 * len(when) >= trips or (is_scattered and node.spec.nbytes * trips <= _LARGEST_IDLE_STACK)
             if not pays or node.specs != (trace.nodes[start + period + k].spec,):
-                fewer = min(fewer, first + (k in carried))
-        if fewer == trips:
-            return replace(stretch, trips=trips), stacked
-        trips = fewer
-    return replace(stretch, trips=0), []
+                low = max([low, *(trip + 1 for trip in early)])
+                high = min([high, *(trip + (k in carried) for trip in late)])
+        if (low, high) == (0, trips):
+            return stretch, stacked
+        stretch = Stretch(start + low * period, period, high - low)
+    return stretch, []
 
 
 class _Body:

@@ -13,44 +13,44 @@ _WAIT = 4
 """Launches that could be made in the time that the host waits for a flag."""
 _SPARE_ARGUMENTS = 24
 _MOST_NESTS = 96
+_NEAR_CACHE = 1 << 20
+"""Bytes that one core of a CPU reaches three times as fast as the rest."""
 
 
 def solo(profile: Profile) -> Profile:
     """The profile of one work-group. Its data is in cache, so it keeps neither tiles nor a stencil's lines."""
     target = replace(profile.target, compute_units=1, local_bytes=0)
     barrier = profile.launch / (100 if target.is_cpu else 10)
-    bandwidth = profile.lone_bandwidth * (3 if target.is_cpu else 1)
-    return replace(
-        profile, target=target, launch=barrier, bandwidth=bandwidth, lone_bandwidth=bandwidth, occupancy=1, halo=0
-    )
+    return replace(profile, target=target, launch=barrier, bandwidth=profile.lone_bandwidth, occupancy=1, halo=0)
 
 
-def seconds(flow: Flow, profile: Profile) -> float:
-    """About how long a flow of groups takes."""
-    total = 0.0
+def seconds(flow: Flow, profile: Profile, alone: bool) -> float:
+    """About how long a flow of groups takes, if they are launched or if one work-group runs them `alone`."""
+    total, wait = 0.0, 0 if alone else _WAIT * profile.launch
     for step in flow:
         if isinstance(step, Repeat):
-            total += step.counter.extent * seconds(step.body, profile)
+            total += step.counter.extent * seconds(step.body, profile, alone)
         elif isinstance(step, While):
-            total += _USUAL_TRIPS * (seconds(step.test + step.body, profile) + _WAIT * profile.launch)
+            total += _USUAL_TRIPS * (seconds(step.test + step.body, profile, alone) + wait)
         elif isinstance(step, If):
-            total += max(seconds(step.body, profile), seconds(step.otherwise, profile)) + _WAIT * profile.launch
+            total += max(seconds(side, profile, alone) for side in (step.body, step.otherwise)) + wait
+        elif step.flow:
+            total += profile.launch + seconds(mapped(step.flow, lambda nest: Group("run", (), (nest,))), profile, True)
         else:
-            total += _of_group(step, profile)
+            total += _of_group(step, profile, alone)
     return total
 
 
-def _of_group(group: Group, profile: Profile) -> float:
-    if group.flow:
-        nested = mapped(group.flow, lambda nest: Group(group.stage, (), (nest,)))
-        return profile.launch + seconds(nested, profile if not profile.halo else solo(profile))
-    loop = group.nests[0].recurrence
+def _of_group(group: Group, profile: Profile, alone: bool) -> float:
+    loop, units = group.nests[0].recurrence, 1 if alone else min(group.work_groups, profile.target.compute_units)
     trips = 1 if loop is None else loop.counter.extent if loop.counter else _USUAL_TRIPS
-    instructions = trips * sum(work(nest.formula.terms) for nest in group.nests)
-    # The host sets arguments for each launch of a loop, which doubles its cost.
-    return 2 * profile.launch * len(group.nests if not profile.halo else [0]) + max(
-        profile.moving(group.traffic), profile.computing(instructions)
-    )
+    computing = trips * sum(work(nest.formula.terms) for nest in group.nests) / profile.rate
+    moving = group.traffic / profile.lone_bandwidth
+    if profile.target.is_cpu and group.traffic <= units * _NEAR_CACHE:
+        moving /= 3
+    # Each launch of a loop has arguments to set, and each that spreads has other cores to wake.
+    start = len(group.nests) * solo(profile).launch if alone else profile.launch * (1.5 + (units > 1))
+    return start + max(computing, moving) / units
 
 
 def fits_one_kernel(flow: Flow, profile: Profile) -> bool:

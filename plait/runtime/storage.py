@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from typing import TYPE_CHECKING, Any
 
@@ -111,6 +112,10 @@ class Storage:
             twin = Storage(self.device, self.block, self.nbytes)
             twin.owner, twin.checks, twin.plain = self.owner, self.checks, self.plain
         return twin
+
+    def is_unshared(self) -> bool:
+        """Whether no snapshot of the present contents is alive. Each would hold a reference to the owner."""
+        return self.owner is None or sys.getrefcount(self.owner) == 2
 
     def expose(self) -> None:
         """Fix the contents where they are, and take their block out of the pool, so that others may keep it."""

@@ -131,8 +131,12 @@ def on_host(name: str, *operands: Any) -> Any:
     value = function(*[x._value if type(x) is HostScalar else x for x in operands])
     if not is_host(value):
         return function(*map(concrete, operands))
-    steps = [x.step if type(x) is HostScalar else trace.step("constant", x) for x in operands]
-    return HostScalar(value, trace.step(name, *steps), frozenset().union(*[x.leaves for x in free]))
+    # A loop computes the same number on every trip, and its kernels should see that it is the same.
+    key = (name, *[x.step if type(x) is HostScalar else repr(x) for x in operands])
+    if key not in trace.shared:
+        steps = [x.step if type(x) is HostScalar else trace.step("constant", x) for x in operands]
+        trace.shared[key] = trace.step(name, *steps)
+    return HostScalar(value, trace.shared[key], frozenset().union(*[x.leaves for x in free]))
 
 
 class DeviceScalar(PythonScalar):

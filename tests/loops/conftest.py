@@ -1,0 +1,8 @@
+import pytest
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _roll_short_loops():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("plait.passes.periods.FEWEST_OPERATIONS", 6)
+        yield
