@@ -166,7 +166,12 @@ class Admission:
         waves = max(volume(rows) / profile.target.compute_units / (1 if profile.target.is_cpu else 4), 1)
         seconds = waves * 4 * work / volume(rows) / profile.lone_bandwidth
         held = sum(tile.size * max(tile.dtype.itemsize, 4) for tile in (node, *draft.tiles)) / volume(rows)
-        if seconds > 2 * profile.launch or held > profile.target.local_bytes / 2:
+        # Each row takes a whole work-group, which pays only while there are few.
+        if (
+            seconds > 2 * profile.launch
+            or volume(rows) > 4 * max(profile.target.compute_units, SHORT)
+            or held > profile.target.local_bytes / 2
+        ):
             return None
         fresh = iter(fresh_point([n for axis, n in enumerate(node.shape) if axis not in shared], rows))
         general = (Index.of(shared[axis]) if axis in shared else next(fresh) for axis in range(len(node.shape)))
@@ -180,6 +185,8 @@ class Admission:
             return True
         if cone.reduction is not None:
             return repeats * cone.instructions / profile.rate < profile.launch / 32
+        if repeats <= 3 * node.size and node.spec.nbytes > SHORT * TINY * cone.nbytes > 0:
+            return True  # It is a table of all pairs, whose store would outgrow the caches and then the memory.
         again = profile.computing(repeats * (cone.instructions - 1) * max(node.dtype.itemsize / 4, 1))
         again += profile.moving((len(plans) - 1) * cone.nbytes)
         once = profile.moving((len(plans) + (not stored_for_free)) * node.spec.nbytes)
