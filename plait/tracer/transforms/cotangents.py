@@ -10,7 +10,8 @@ from plait.ir.index import Point, axes_of
 from plait.ir.node import Node
 from plait.ir.primitives import Concatenate, Update
 from plait.ir.spec import Shape
-from plait.tracer.transforms.nodes import Nodes, apply, emit, full, is_zeros, masked, replaced
+from plait.tracer.memory import view
+from plait.tracer.transforms.nodes import Nodes, apply, emit, full, is_zeros, masked, placed, replaced
 
 
 class Mask(NamedTuple):
@@ -56,13 +57,39 @@ class Cotangent(NamedTuple):
 
 def total(terms: Sequence[Cotangent]) -> Cotangent:
     shared = tuple(mask for mask in terms[0].masks if all(mask in term.masks for term in terms))
-    values = _joined([term.keeping(shared).value for term in terms])
+    values = _shifted(_joined([term.keeping(shared).value for term in terms]))
     return Cotangent(functools.reduce(functools.partial(apply, "add"), values), shared)
+
+
+def _is_padded(x: Node) -> bool:
+    return isinstance(x.op, Update) and is_zeros(x.args[0]) and max(x.op.steps) == 1
+
+
+def _starts(x: Node) -> tuple[int, ...]:
+    assert isinstance(x.op, Update)
+    return x.op.starts
+
+
+def _shifted(values: Nodes) -> list[Node]:
+    """The same terms. An array that is padded in several ways is padded once and sliced, which makes a stencil."""
+    by_array = collections.defaultdict(list)
+    for value in filter(_is_padded, values):
+        by_array[value.args[1]].append(value)
+    slices = {}
+    for array, (first, *others) in by_array.items():
+        if others:
+            columns = list(zip(*map(_starts, [first, *others]), strict=True))
+            shape = tuple(n + max(column) - min(column) for n, column in zip(first.shape, columns, strict=True))
+            wide = placed(array, shape, list(map(max, columns)), [1] * len(shape))
+            for value in (first, *others):
+                box = zip(axes_of(first.shape), columns, _starts(value), strict=True)
+                slices[value] = view(wide, first.shape, tuple(at + max(column) - start for at, column, start in box))
+    return [slices.get(value, value) for value in values]
 
 
 def _slab_axis(x: Node) -> int | None:
     """The axis along which `x` is padded with zeros, if it is so along just one."""
-    if not isinstance(x.op, Update) or not is_zeros(x.args[0]) or max(x.op.steps) > 1:
+    if not _is_padded(x):
         return None
     axes = [axis for axis, extent in enumerate(x.args[1].shape) if extent != x.shape[axis]]
     return axes[0] if len(axes) == 1 else None
@@ -83,7 +110,7 @@ def _side_by_side(slabs: Nodes, axis: int) -> Nodes:
     shape, dtype = slabs[0].shape, slabs[0].dtype
     by_place = collections.defaultdict(list)
     for slab in slabs:
-        by_place[slab.op.starts[axis], slab.args[1].shape[axis]].append(slab.args[1])  # type: ignore[attr-defined]
+        by_place[_starts(slab)[axis], slab.args[1].shape[axis]].append(slab.args[1])
     pieces, end = [], 0
     for (start, extent), values in sorted(by_place.items()):
         if start < end:

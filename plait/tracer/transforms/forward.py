@@ -42,6 +42,7 @@ from plait.tracer.transforms.nodes import (
     spread,
     summed,
 )
+from plait.tracer.transforms.shifts import cancels
 
 Duals = tuple[Nodes, Sparse]
 """Values, and their tangents."""
@@ -55,7 +56,7 @@ def jvp(graph: Graph, args: Nodes, tangents: Sparse, apart: bool = False) -> Dua
 
     def rule(node: Node, pairs: list[tuple[Node, Node | None]]) -> list[tuple[Node, Node | None]]:
         op, xs, ts = node.op, [x for x, _ in pairs], [t for _, t in pairs]
-        if not any(ts) or not _carries_tangents(node):
+        if not any(ts) or not _carries_tangents(node) or (_is_maximum(op) and cancels(node, graph)):
             return [(y, None) for y in call(op, *xs)]
         if type(op) in _CALLS:
             return list(zip(*_CALLS[type(op)](op, xs, ts, apart), strict=True))
@@ -69,6 +70,10 @@ def jvp(graph: Graph, args: Nodes, tangents: Sparse, apart: bool = False) -> Dua
 
 def _carries_tangents(node: Node) -> bool:
     return not isinstance(node.op, StopGradient) and any(spec.dtype.kind == "f" for spec in node.specs)
+
+
+def _is_maximum(op: Primitive) -> bool:
+    return isinstance(op, Reduce) and op.combiner == "max"
 
 
 def _total(terms: Sparse) -> Node | None:

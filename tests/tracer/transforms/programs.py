@@ -76,6 +76,15 @@ def branches(a, b):
     return plait.scan(step, b, a)[0]
 
 
+def shifts(a, b):
+    """Maxima that cancel, beside some that only look as if they did."""
+    x = a[:, :4] * b[:4]
+    e, f, g, h = (np.exp(x - x.max(axis=1, keepdims=True)) for _ in range(4))
+    top = x.max(axis=1)
+    log_norm = top + np.log(np.exp(x - top[:, None]).sum(axis=1))
+    return e / e.sum(1, keepdims=True) + f / f.sum(1) + g / g.sum(0) + h / (1 + h.sum(1, keepdims=True)) + log_norm
+
+
 def image(a, b):
     return (a[:, :, None] * np.sin(b + 1) + a[::-1, None]).reshape(2, 2, 6, 6)
 
@@ -96,11 +105,15 @@ PROGRAMS = {
     "rows": lambda a, b: a[0] * a[1] + a[3] * a[0] + np.pad(b[1:-1], 1, "edge") + np.repeat(b[:3], 2),
     "reshapes": lambda a, b: (a * b).T.reshape(3, 8)[::-1, 1::3] ** 2,
     "windows": lambda a, b: np.sum(sliding_window_view(a * b, (2, 3)) ** 2, axis=(2, 3)),
+    "stencil": lambda a, b: (lambda u: u[1:-1, 1:-1] * (u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:]))(
+        a * b
+    ),
     "convolve": lambda a, b: np.convolve(a[0], b[:3]),
     "gathers": lambda a, b: a[ROWS] * b[ROWS] + np.take_along_axis(a, a.argmax(1)[:, None], 1).sum() + b[b.argmin()],
     "complex": lambda a, b: abs(np.exp(1j * a) * (b + 2j) + 1),
     "special": lambda a, b: scipy.special.logsumexp(a * b, axis=0) + scipy.special.erf(b),
     "mapped": lambda a, b: plait.vmap(lambda row: np.sin(row @ b) * row)(a),
+    "shifts": shifts,
     "conv": lambda a, b: nn.conv(image(a, b), kernel(a, 3, 2, 3, 3), b[:3], padding=1),
     "strided conv": lambda a, b: nn.conv(image(a, b), kernel(a, 2, 1, 3, 2), stride=2, dilation=(1, 3), groups=2),
     "conv_transpose": lambda a, b: nn.conv_transpose(image(a, b), kernel(a, 2, 1, 3, 3), stride=2),

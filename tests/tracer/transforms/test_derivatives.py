@@ -8,6 +8,7 @@ import plait
 from plait import nn
 from plait.ir.elementwise import OPERATIONS
 from plait.tracer.transforms.derivatives import TERMS
+from tests.tracer.evaluated import traced_for
 from tests.tracer.oracle import jit
 from tests.tracer.transforms.programs import PROGRAMS, arguments
 
@@ -114,3 +115,8 @@ def test_gradients_keep_the_dtype(dtype):
     found = jit(plait.grad(lambda x, b: (x[[0, 0, 1]] * b).astype(np.float64).sum(), (0, 1)))(x, x[0] + 1)
     assert [each.dtype for each in found] == [dtype, dtype]
     np.testing.assert_array_equal(np.vstack(found), [[2, 4, 6], [1, 2, 3], [3, 6, 9]])
+
+
+def test_the_maximum_of_a_softmax_is_not_differentiated():
+    graph = traced_for(plait.grad(lambda x: np.sum(nn.softmax(x) ** 2)), np.ones((3, 4))).graph
+    assert "equal" not in {node.op.label for node in graph}
