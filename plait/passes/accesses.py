@@ -56,16 +56,23 @@ def accesses(terms: Iterable[Term]) -> list[Access]:
 def heaviest(found: Iterable[Access], *needs: Collection[Var]) -> Access | None:
     """The access that moves most, among those that depend on something in each of `needs`. A tie goes to a store."""
     fitting = (a for a in found if a.itemsize and all(not a.address.free.isdisjoint(need) for need in needs))
-    return max(fitting, key=lambda access: (access.nbytes, access.writes), default=None)
+    return max(
+        fitting,
+        key=lambda a: (a.nbytes, sum(len(a.address.free.intersection(need)) for need in needs), a.writes),
+        default=None,
+    )
 
 
-def runs(variables: Sequence[Var], found: Sequence[Access]) -> list[Run]:
+def runs(variables: Sequence[Var], terms: Sequence[Term]) -> list[Run]:
     """The variables in the order of memory, with neighbours joined where that makes no address harder."""
+    found = accesses(terms)
     main = heaviest(found, *([var] for var in variables)) or heaviest(found, variables)
     ordered = sorted(variables, key=lambda var: -main.step(var)) if main else list(variables)
     joined: list[Run] = []
     for var in ordered:
-        if joined and all(_joins(access.address, (*joined[-1], var)) for access in found):
+        # A value that has been folded over `var` is the same all along it, whatever its operands' addresses say.
+        apart = any(var in t.vars and not t.free.isdisjoint(joined[-1]) for t in terms) if joined else True
+        if not apart and all(_joins(access.address, (*joined[-1], var)) for access in found):
             joined[-1] += (var,)
         else:
             joined.append((var,))

@@ -12,10 +12,10 @@ from plait.ir.formula import Formula, Term, inside, volume, walk
 from plait.ir.index import Var
 from plait.ir.schedule import Loops, Schedule, Split, Tiling, ceil_div
 from plait.ir.spec import FLOAT16, FLOAT32, FLOAT64, DType
-from plait.passes.accesses import Run, accesses, heaviest, nested
-from plait.passes.costs import SHORT, WIDEST_HEAD
+from plait.passes.accesses import Run, accesses, heaviest, instructions, nested
+from plait.passes.costs import SHORT, TINY, WIDEST_HEAD
 from plait.passes.profiles import Profile
-from plait.passes.schedules import is_long, wanted_groups
+from plait.passes.sizing import is_long, wanted_groups
 
 _LONGEST_CHAIN = 4096
 """Products that are added one after another before they join a separate total."""
@@ -52,6 +52,17 @@ def _narrowed(operands: Iterable[Term]) -> tuple[Term, ...]:
     return tuple(t.args[0] for t in operands) if halves else operands
 
 
+def _is_worth_tiling(fold: Term, shape: Shape) -> bool:
+    """A thin product is, if its operands are cheap and a plain reduction would gather the small one again and again."""
+    _, height, width, depth = shape.sizes
+    if min(height, width) > SHORT // 2:
+        return True
+    large = fold.args[height < width]
+    gathers = _lies_along(walk([large]), shape.depth) or min(height, width) == SHORT // 2
+    cheap = all(instructions(walk([arg])) <= SHORT // 4 for arg in fold.args)
+    return cheap and gathers and min(height, width) > TINY and min(max(height, width), depth) >= SHORT
+
+
 def schedule(formula: Formula, profile: Profile, fast_math: bool) -> tuple[Schedule, int] | None:
     """If the formula is one wide product, its schedule and how many chunks to cut the summed axis into."""
     long = [binder for binder in formula.outermost if is_long(binder)]
@@ -75,13 +86,20 @@ def schedule(formula: Formula, profile: Profile, fast_math: bool) -> tuple[Sched
     if deeper:
         streamed = _attention(fold, deeper, shape, profile)
         return (replace(streamed, inner={**small, **streamed.inner}), 1) if streamed else None
-    if min(shape.sizes[1:3]) <= SHORT // 2 or fold.dtype.kind == "b":
+    if fold.dtype.kind == "b" or not _is_worth_tiling(fold, shape):
         return None
     operands = _narrowed(fold.args)
-    # Columns lie along the result's memory, unless a CPU would then have to gather what it packs.
+    # Columns lie along the result's memory, unless that is the long side of a thin product, or a CPU would gather it.
     flipped = _lies_along(formula.stores, shape.rows)
     packs = [_lies_along(walk([operand]), own) for operand, own in zip(operands, shape[1:3], strict=True)]
-    if packs[0] if profile.target.is_cpu and packs[0] != packs[1] else flipped:
+    thin = min(shape.sizes[1:3]) <= SHORT // 2
+    if (
+        shape.sizes[1] < shape.sizes[2]
+        if thin
+        else packs[0]
+        if profile.target.is_cpu and packs[0] != packs[1]
+        else flipped
+    ):
         shape, operands = shape._replace(rows=shape.columns, columns=shape.rows), operands[::-1]
     tiling = Tiling("vectors", fold, operands)
     if profile.target.is_cpu:
@@ -158,6 +176,10 @@ _TILES = {
         (64, 64, 16, 16, 0.7),
         (32, 64, 8, 16, 0.5),
         (32, 32, 8, 8, 0.45),
+        (128, 16, 32, 4, 0.4),
+        (16, 128, 4, 32, 0.4),
+        (32, 16, 16, 4, 0.25),
+        (16, 32, 8, 8, 0.25),
         (16, 16, 4, 4, 0.1),
     ],
     "mma": [
@@ -173,6 +195,8 @@ _TILES = {
         (64, 128, 32, 4, 0.6),
         (128, 64, 64, 4, 0.6),
         (64, 64, 32, 4, 0.45),
+        (128, 32, 64, 4, 0.35),
+        (64, 16, 32, 4, 0.15),
     ],
 }
 

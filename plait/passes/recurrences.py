@@ -23,7 +23,7 @@ from plait.passes.counters import applied, is_ragged, moves, trips_in
 from plait.passes.lower import lower_reads
 from plait.passes.patches import target_of
 from plait.passes.profiles import Profile
-from plait.passes.schedules import ceil_power, cpu_lanes, floor_power, share_out
+from plait.passes.sizing import ceil_power, cpu_lanes, floor_power, share_out
 from plait.passes.sites import Read, free_in, fresh_point, lookups, variables_of
 
 _MOST_CARRIED = 48

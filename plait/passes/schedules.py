@@ -9,42 +9,31 @@ memory the work is pairwise, and each work-item holds several outer points so th
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from plait.ir.combiners import COMBINERS
 from plait.ir.formula import Formula, Term, inside, volume, walk
 from plait.ir.index import Var
 from plait.ir.schedule import Loops, Schedule, Split, ceil_div
-from plait.passes.accesses import Access, Run, accesses, code_size, heaviest, instructions, nested, runs, work
+from plait.passes.accesses import Access, Run, accesses, code_size, heaviest, instructions, nested, runs
 from plait.passes.costs import SHORT, TINY
 from plait.passes.profiles import Profile
+from plait.passes.sizing import (
+    block_of,
+    ceil_power,
+    cpu_lanes,
+    even_unroll,
+    floor_power,
+    is_long,
+    outruns_cache,
+    rounds,
+    share_out,
+    wanted_groups,
+)
 
 _WARP = 32
-_LONGEST_CHAIN = 128
 _MOST_CODE = 768
 """Terms in one trip of a loop, beyond which unrolling costs more compile time than it saves."""
-
-
-def floor_power(n: float) -> int:
-    return 1 << max(int(n), 1).bit_length() - 1
-
-
-def ceil_power(n: float) -> int:
-    return 1 << max(math.ceil(n) - 1, 0).bit_length()
-
-
-def is_long(binder: Term) -> bool:
-    return volume(binder.vars) > TINY or any(map(is_long, nested(binder)))
-
-
-def cpu_lanes(terms: Sequence[Term], profile: Profile) -> int:
-    """Lanes that fill at most two registers with the type that most of the work is in."""
-    sizes: Counter[int] = Counter()
-    for t in terms:
-        sizes[max(t.dtype.itemsize, 4)] += volume(t.free)
-    return min(16, 2 * profile.target.vector_bytes // max(sizes, key=sizes.__getitem__))
 
 
 def schedule(formula: Formula, profile: Profile, divisible: bool = False) -> Schedule:
@@ -52,35 +41,10 @@ def schedule(formula: Formula, profile: Profile, divisible: bool = False) -> Sch
     return _Scheduler(formula, profile, divisible).run()
 
 
-def share_out(rows: Loops, groups: int) -> Loops:
-    """`rows` with steps that leave about so many work-groups, each with one stretch of the outermost loops."""
-    shared = []
-    for split in rows:
-        shared.append(replace(split, steps=ceil_div(split.tiles, min(split.tiles, groups))))
-        groups = ceil_div(groups, shared[-1].groups)
-    return tuple(shared)
-
-
-def wanted_groups(formula: Formula, profile: Profile) -> int:
-    """Work-groups for a CPU: enough to balance the cores, unless waking them would take longer than the work."""
-    nbytes = sum(access.nbytes for access in accesses(formula.terms))
-    alone = max(profile.moving_with(1, nbytes), work(formula.terms) / profile.rate)
-    return 1 if alone < 4 * profile.launch else min(profile.busy, math.ceil(alone / profile.launch))
-
-
-def outruns_cache(formula: Formula, profile: Profile) -> bool:
-    """Whether a CPU should not bring in the lines that it is about to overwrite."""
-    loaded = {t.param for t in formula.of_kind("load")}
-    touched = {t.param: volume(t.index[0].free) * t.dtype.itemsize for t in formula.of_kind("load", "store")}
-    in_place = any(store.param in loaded for store in formula.stores)
-    return profile.target.is_cpu and not in_place and sum(touched.values()) > profile.cache_bytes
-
-
 class _Scheduler:
     def __init__(self, formula: Formula, profile: Profile, divisible: bool) -> None:
         self.formula, self.profile, self.divisible = formula, profile, divisible
         self.is_cpu = profile.target.is_cpu
-        self.accesses = accesses(formula.terms)
         self.widest = cpu_lanes(formula.terms, profile)
         self.inner: dict[Term, Loops] = {}
         self.family = "map"
@@ -92,14 +56,18 @@ class _Scheduler:
         if any(b.kind == "tile" and not self.is_cpu for b in binders) or self._is_program(binders):
             self.family = "reduce"
             size = 1 if self.is_cpu else min(2 * size, profile.target.max_work_group)
-            rows: Loops = tuple(Split(run) for run in runs(formula.rows, self.accesses))
+            rows: Loops = tuple(Split(run) for run in runs(formula.rows, formula.terms))
             self._loops(binders, size, 1, True)
         else:
             rows = self._level(formula.rows, binders, formula.terms, size, 1, True, top=True)
             size = max(split.threads * split.spacing for split in (Split(()), *rows, *sum(self.inner.values(), ())))
         if self.is_cpu and not self.blocked:
             rows = share_out(rows, wanted_groups(formula, profile))
-        streams = self.family != "pairwise" and not self.blocked and outruns_cache(formula, profile)
+        streams = (
+            self.family != "pairwise"
+            and not self.blocked
+            and outruns_cache(formula, profile, sum(self.inner.values(), rows))
+        )
         return Schedule(self.family, size, rows, self.inner, streams=streams)
 
     @staticmethod
@@ -143,6 +111,16 @@ class _Scheduler:
             return self._spanning(spread[-1], long, crossing, found, threads)
         if main and volume(main.address.free) * SHORT // 2 < volume(variables) * length:
             main = None
+        # A short row of costly elements, such as distances to a few centres, is best left to one lane or work-item.
+        costly = [loop for binder in long for loop in nested(binder) if is_long(loop)]
+        if (
+            main
+            and length <= SHORT
+            and costly
+            and all(map(self._is_short, costly))
+            and main.address.free.isdisjoint(costly[0].vars)
+        ):
+            main = None
         if top:
             self.family = "reduce" if main or not variables else "pairwise"
         if not variables:
@@ -161,7 +139,7 @@ class _Scheduler:
     def _sort(self, outer: Sequence[Var], long: Sequence[Term], terms: Sequence[Term]) -> tuple[list[Run], list[Run]]:
         """The runs that are spread, and the short ones that are written out so that their copies share work."""
         varying = [t for binder in long for t in inside(binder)]
-        every, written, copies = runs(outer, accesses(terms)), [], 1
+        every, written, copies = runs(outer, terms), [], 1
         for run in sorted(every, key=volume)[: max(len(every) - 1, 0)]:
             shares = any(t.free.isdisjoint(run) and not t.free.isdisjoint(outer) for t in varying)
             if copies * volume(run) <= (SHORT // 2 if shares else TINY):
@@ -219,7 +197,7 @@ class _Scheduler:
             most = self.profile.unroll if size <= 2 * SHORT else self.profile.unroll * min(_MOST_CODE / 2 / size, 0.5)
             unroll = min(most, volume(last) // lanes)
             slow = everything[: -len(last)]
-            return (Split(slow),) * bool(slow) + (Split(last, lanes, floor_power(unroll)),)
+            return (Split(slow),) * bool(slow) + (Split(last, lanes, even_unroll(volume(last), lanes, unroll)),)
         vectors = volume(everything) // lanes
         if top and size > _MOST_CODE // 3:
             lanes, vectors = 1, volume(everything)
@@ -310,7 +288,7 @@ class _Scheduler:
         for binder in long:
             unroll = min(floor_power(8 / across.unroll), floor_power(volume(binder.vars)))
             down = Split(binder.vars, 1, unroll, min(threads // wide, floor_power(volume(binder.vars) / unroll)), wide)
-            self.inner[binder] = (replace(down, block=_block(down)),)
+            self.inner[binder] = (replace(down, block=block_of(down)),)
         for loop in () if self.is_cpu else crossing:
             self.inner[loop] = (across,)
         return (across,)
@@ -339,6 +317,8 @@ class _Scheduler:
         side = Split(slow, unroll=min(4, floor_power(volume(slow)))) if square else Split(slow)
         if deep or (square and length > SHORT // 2):
             held, size = 4 * copies, size * side.unroll
+        if length <= SHORT and len({binder.phase for binder in long}) > 1:
+            held = self.profile.registers  # The whole row is held from one pass to the next.
         if self.is_cpu:
             lanes = self._lanes(last, found) if vector else 1
             if lanes < self.widest <= length and vector:
@@ -392,8 +372,8 @@ class _Scheduler:
                 for loop in deeper:
                     self._write_out(loop)
                 loops = self._sweep(family, terms, size, team, spacing, vector, copies)
-            if any(b.kind == "fold" and b.dtype.kind == "f" and _rounds(b) for b in family):
-                loops = tuple(replace(split, block=_block(split)) for split in loops)
+            if any(b.kind == "fold" and b.dtype.kind == "f" and rounds(b) for b in family):
+                loops = tuple(replace(split, block=block_of(split)) for split in loops)
             self.inner.update(dict.fromkeys(family, loops))
 
     def _is_short(self, binder: Term) -> bool:
@@ -409,6 +389,16 @@ class _Scheduler:
         last, everything = spread[-1], tuple(var for run in spread for var in run)
         lanes = self._lanes(last, found) if vector else 1
         most = floor_power(_MOST_CODE / size / math.prod(split.unroll for split in tail))
+        # Passes over a short row share their values only if each is written out.
+        passes = len({binder.phase for binder in family})
+        if (
+            passes > 1
+            and not vector
+            and team == 1
+            and volume(everything) <= SHORT
+            and size * volume(everything) <= 4 * passes * _MOST_CODE
+        ):
+            return (Split(everything, unroll=volume(everything)), *tail)
         if self.is_cpu:
             vectors = ceil_div(volume(last), lanes)
             whole = vectors <= (TINY if vector else SHORT // 2) and vectors <= 2 * most
@@ -432,12 +422,3 @@ class _Scheduler:
         if any(binder.kind == "fold" and binder.param in ("sumexp", "moments") for binder in family):
             return self.profile.unroll * (4 if copies == 1 and self.is_cpu else 2)
         return floor_power(self.profile.unroll / (copies if self.family == "pairwise" else math.sqrt(copies)))
-
-
-def _rounds(fold: Term) -> bool:
-    return fold.param == "dot" or COMBINERS[fold.param].rounds
-
-
-def _block(split: Split) -> int:
-    """Tiles to sum apart, so that neither the inner nor the outer chain of additions is long."""
-    return max(math.isqrt(split.tiles), _LONGEST_CHAIN // 2) if split.tiles > _LONGEST_CHAIN else 0

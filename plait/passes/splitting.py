@@ -14,7 +14,8 @@ from plait.ir.spec import DType, Spec
 from plait.passes.accesses import accesses, work
 from plait.passes.costs import SHORT
 from plait.passes.profiles import Profile
-from plait.passes.schedules import is_long, schedule, share_out, wanted_groups
+from plait.passes.schedules import schedule
+from plait.passes.sizing import is_long, share_out, wanted_groups
 
 
 def _state(fold: Term) -> list[DType]:
@@ -38,7 +39,7 @@ def _chunks(formula: Formula, plan: Schedule, profile: Profile) -> int:
     if profile.target.is_cpu:
         wanted = wanted_groups(formula, profile) if plan.groups < 2 * units else 1
     else:
-        alone *= 1 + units / plan.groups
+        alone *= 1 + (units / plan.groups) ** (2 if plan.groups > units else 1)
         wanted = profile.busy * profile.group_size // plan.group_size
     if alone < max(profile.moving(nbytes), computing) + 2 * profile.launch and not profile.target.is_cpu:
         return 1

@@ -15,7 +15,7 @@ from plait.ir.schedule import Loops, Schedule, Split, ceil_div
 from plait.ir.stages import origin, windows
 from plait.passes.halos import stream_of
 from plait.passes.profiles import Profile
-from plait.passes.schedules import ceil_power, cpu_lanes, floor_power, outruns_cache, wanted_groups
+from plait.passes.sizing import ceil_power, cpu_lanes, floor_power, outruns_cache, wanted_groups
 
 _WARP = 32
 _WARM_UP_SHARE = 8
@@ -39,7 +39,7 @@ def schedule(formula: Formula, profile: Profile) -> Schedule:
         rows = (_sliding(formula, stream, widths[stream], groups, size, len(plane) > 1, profile), *rows)
     written = tuple(Split((row,), unroll=row.extent) for row in formula.rows if row not in axes)
     inner = {fold: (Split(fold.vars, unroll=volume(fold.vars)),) * bool(fold.vars) for fold in formula.of_kind("fold")}
-    return Schedule("stencil", size, rows + written, inner, stream, streams=outruns_cache(formula, profile))
+    return Schedule("stencil", size, rows + written, inner, stream, streams=outruns_cache(formula, profile, rows))
 
 
 def _sliding(formula: Formula, row: Var, width: int, groups: int, size: int, planes: bool, profile: Profile) -> Split:
