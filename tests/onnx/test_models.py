@@ -74,6 +74,17 @@ def test_a_loop_that_ends_on_data():
     assert_agrees(parse(text, most=np.int64(100), go=np.True_, limit=np.float32(20)), normal(40))
 
 
+def test_a_loop_that_slices_by_its_counter():
+    text = """g (float[40] x, float[1] start) => (float[1] y) {
+        y = Loop (most, "", start) <body = b (int64 i, bool c, float[1] now) => (bool again, float[1] next) {
+            first = Unsqueeze(i, zero) \n last = Add(first, one) \n piece = Slice(x, first, last)
+            next = Add(now, piece) \n again = Identity(c)
+        }>
+    }"""
+    model = parse(text, most=np.int64(7), zero=np.int64([0]), one=np.int64([1]))
+    assert_agrees(model, normal(40), normal(1), expected=[normal(1) + normal(40)[:7].sum()])
+
+
 def test_a_scan_backwards_along_columns():
     text = """g (float[3] start, float[3, 9] x) => (float[3] last, float[3, 9] y) {
         last, y = Scan (start, x) <num_scan_inputs = 1, scan_input_axes = [1], scan_input_directions = [1],

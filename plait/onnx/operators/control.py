@@ -1,5 +1,6 @@
 """Branches and loops, and the sequences and optional values that pass through them. A graph attribute is a function."""
 
+import contextlib
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,7 +11,7 @@ import plait
 from plait.nn.arrays import Tensor
 from plait.onnx.operators.shapes import pieces
 from plait.onnx.registry import operator, operators
-from plait.onnx.values import ints, is_known, number, traced, unsupported
+from plait.onnx.values import NeedsValues, ints, is_known, number, traced, unsupported
 
 Body = Callable[..., list[Any]]
 Step = Callable[[list[Tensor], list[Tensor]], tuple[list[Tensor], list[Tensor]]]
@@ -106,7 +107,7 @@ def scan(
 
 @operator("Loop")
 def loop(trips: Tensor = None, go: Tensor = None, *state: Any, body: Body, outputs: int) -> tuple[Any, ...]:
-    """A loop that stacks outputs or builds a sequence is written out, since their lengths are its count of steps."""
+    """A loop is written out if it stacks outputs, builds a sequence, or needs its counter for a shape or a slice."""
     trips = np.array(np.iinfo(np.int64).max) if trips is None else trips
     heeds, go = go is not None, np.array(True) if go is None else go
 
@@ -114,17 +115,17 @@ def loop(trips: Tensor = None, go: Tensor = None, *state: Any, body: Body, outpu
         again, *rest = body(count, go, *state)
         return [count + 1, again.reshape(go.shape) if heeds else go, *rest]
 
+    def goes_on(carry: list[Any]) -> Tensor:
+        return ((carry[0] < trips) & carry[1]).reshape(())
+
     carry = [np.array(0, np.int64), go, *state]
     if outputs == len(state) and not any(isinstance(x, list) for x in state):
-        return tuple(
-            plait.while_loop(
-                lambda now: ((now[0] < trips) & now[1]).reshape(()), lambda now: _traced(step(*now)), _traced(carry)
-            )[2:]
-        )
+        with contextlib.suppress(NeedsValues):
+            return tuple(plait.while_loop(goes_on, lambda now: _traced(step(*now)), _traced(carry))[2:])
     rows: list[list[Tensor]] = []
     while len(rows) < number(trips) and number(carry[1]):
         if len(rows) == MOST_UNROLLED:
-            raise unsupported(f"A loop that stacks more than {MOST_UNROLLED} outputs")
+            raise unsupported(f"Writing out a loop of more than {MOST_UNROLLED} steps")
         results = step(*carry)
         carry = results[: len(carry)]
         rows.append(results[len(carry) :])
