@@ -13,12 +13,13 @@ from benchmarks import caches
 from benchmarks.contestants import PEERS, Plait, available, plait_uses_gpu
 from benchmarks.inputs import Size
 from benchmarks.measure import Bench
+from benchmarks.products import PRODUCTS
 from benchmarks.report import Table, print_means
 from benchmarks.suite import KINDS, Workload
 from benchmarks.unseen import UNSEEN
 from benchmarks.workloads import WORKLOADS
 
-SUITES = {"public": WORKLOADS, "unseen": UNSEEN}
+SUITES = {"public": WORKLOADS, "unseen": UNSEEN, "products": PRODUCTS}
 
 
 def parse() -> argparse.Namespace:

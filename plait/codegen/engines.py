@@ -59,7 +59,7 @@ class Engine:
 
     def _arrange(self, rows: Split, columns: Split) -> tuple[list[Index], list[Index]]:
         down, along, lanes = self.m.thread // columns.threads, self.m.thread % columns.threads, columns.lanes
-        run = min(rows.unroll, lanes)
+        run = min(rows.unroll, CHUNK // self.wide.itemsize, 4)
         self.team = Split((), threads=columns.threads)
         """The work-items that share a row."""
         return (

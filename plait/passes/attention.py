@@ -4,14 +4,15 @@ from typing import cast
 
 from plait.ir import build
 from plait.ir.graph import post_order
-from plait.ir.index import Point, axes_of
+from plait.ir.index import axes_of
 from plait.ir.node import Node
 from plait.ir.primitives import Cast, Contraction, Elementwise, SoftmaxProduct, View
 from plait.ir.spec import FLOAT16, FLOAT32, Shape
+from plait.passes.attention_tiles import has_room
 from plait.passes.costs import WIDEST_HEAD, is_wide_product, length_of
 from plait.passes.rewrite import Context, Rule, rule
 from plait.passes.simplify import name_of
-from plait.passes.sites import Read, fresh_point, reads
+from plait.passes.sites import Read, free_in, fresh_point, reads
 from plait.passes.substitute import operands_of, reduced, uncast
 
 RULES: list[Rule] = []
@@ -68,9 +69,11 @@ def _attend(product: Read, side: int, scores: Read | None, context: Context) -> 
         or not is_wide_product(node)
     ):
         return None
+    if not has_room(length_of(products[0]), width, node.dtype.itemsize, context.profile):
+        return None
     if len(summed) != 1 or scores[0].size != node.args[side].size:
         return None
-    at = dict(zip((*op.result, *summed), product[1] + fresh_point([length_of(node)], _free(product[1])), strict=True))
+    at = dict(zip((*op.result, *summed), product[1] + fresh_point([length_of(node)], free_in(product[1])), strict=True))
     shape: Shape = node.args[side].shape
     names = {var: axis for label, axis in zip(labels[0], axes_of(shape), strict=True) for var in at[label].free}
     if any(at[label].atom is None and at[label].terms for label in labels[0]):
@@ -79,10 +82,6 @@ def _attend(product: Read, side: int, scores: Read | None, context: Context) -> 
     wide = FLOAT32 if node.dtype == FLOAT16 else node.dtype
     operands = build.cast(left, wide), build.cast(values, wide)
     return build.cast(Node(SoftmaxProduct(*labels, op.result), *operands, source=node.source), node.dtype)
-
-
-def _free(point: Point) -> list:
-    return [var for index in point for var in index.free]
 
 
 @rule(Contraction, RULES)
