@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from plait.codegen import arithmetic, routines
 from plait.codegen.attention import CachedAttention, TiledAttention
@@ -42,6 +42,12 @@ def _title(group: Group) -> str:
     names = sorted(dict.fromkeys(t.param[0] for t in terms if t.kind == "apply"), key=arithmetic.cost, reverse=True)
     words = list(dict.fromkeys([*folds, *names]))[:_NAMING_WORDS] or ["copy"]
     return "_".join(["loop" if group.flow else group.nests[0].schedule.family, *words])
+
+
+def _lineage(group: Group) -> Hashable:
+    """What stays the same when only sizes change. The user's lines tell apart work that merely looks alike."""
+    operations = tuple(t.param[0] if t.kind == "apply" else t.kind for nest in group.nests for t in nest.formula.terms)
+    return operations, tuple(node.dtype for node in group.arguments), tuple(node.source for node in group.components)
 
 
 def _emitter(nest: Nest, target: Target) -> type[NestEvaluator]:
@@ -94,7 +100,9 @@ def compile_group(group: Group, place: Callable[[Node], int], target: Target, ba
             with m.when(m.apply("bitwise_and", m.nonnegative(at), m.nonnegative(at * -1 + (count - 1)))):
                 emitter(nest).run(m.narrow(at, count))
             at -= count
-    return instantiate(_title(group), *m.finish(), target, bake or group.traffic >= _WORTH_BAKING), m.counters
+    return instantiate(
+        _title(group), _lineage(group), *m.finish(), target, bake or group.traffic >= _WORTH_BAKING
+    ), m.counters
 
 
 class _Buffers:

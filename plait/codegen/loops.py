@@ -121,7 +121,7 @@ class NestEvaluator(Evaluator):
         copies = [Copy({})]
         with ExitStack() as loops:
             for split, at in zip(rows, unflatten(group, [split.groups for split in rows]), strict=True):
-                if split.steps > 1:
+                if split.steps > 1 and self.schedule.family != "recurrence":  # There they change from trip to trip.
                     self._run_ready([b for b in self.formula.outermost if b.kind != "store"], copies)
                 left = at * -split.steps + _live_tiles(split)
                 count = left.clamp(split.steps + 1) if left.low < 0 else m.at_most(left, split.steps)
@@ -157,9 +157,10 @@ class NestEvaluator(Evaluator):
     def _copies(self, outer: Sequence[Copy], split: Split, tile: Index) -> list[Copy]:
         m, extent, lane, thread = self.m, split.extent, lane_index(split.lanes), self._thread(split)
         start, copies = tile * split.tile, []
-        moved = (
-            m.at_most(start, extent - split.tile, math.gcd(extent, split.tile, 16)) if extent >= split.tile else start
-        )
+        granule = math.gcd(extent, split.tile, 16)
+        if m.target.is_cpu and granule < split.lanes:  # A CPU gains only from whole vectors.
+            granule = 1
+        moved = m.at_most(start, extent - split.tile, granule) if extent >= split.tile else start
         for k in range(split.unroll):
             own = (thread * split.unroll + k if split.adjacent else thread + k * split.threads) * split.lanes
             if extent >= split.tile:

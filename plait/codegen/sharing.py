@@ -1,7 +1,8 @@
 """Shares kernels by structure.
 
-A skeleton's first few uses get their numbers baked in, which lets the driver fold them. After that, the numbers that
-have been seen to differ become arguments, so that a function that is called on ever new sizes stops compiling.
+The skeletons that one formula gives at different sizes are a lineage. Its first few kernels get their numbers baked in,
+which lets the driver fold them. After that, only numbers that all of them had stay baked and the rest are arguments,
+so that a function that is called on ever new sizes stops compiling.
 """
 
 from __future__ import annotations
@@ -9,9 +10,9 @@ from __future__ import annotations
 import hashlib
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -26,6 +27,7 @@ _MOST_SKELETONS = 512
 _MOST_VERSIONS = 64
 _PLACEHOLDER = "kernel_name"
 
+T = TypeVar("T")
 Numbers = tuple[np.generic, ...]
 
 
@@ -55,23 +57,31 @@ class _Version(NamedTuple):
 
 
 @dataclass
-class _Family:
-    seen: list[Numbers] = field(default_factory=list)
-    versions: list[_Version] = field(default_factory=list)
+class _Lineage:
+    rendered: int = 0
+    steady: set[tuple[str, bytes]] | None = None
+    """The numbers that every one of its kernels has had."""
+
+    def slots(self, numbers: Numbers, room: int) -> tuple[Any, ...]:
+        keys = [(number.dtype.char, number.tobytes()) for number in numbers]
+        self.rendered, self.steady = self.rendered + 1, set(keys) if self.steady is None else self.steady & set(keys)
+        arguments = {key: position for position, key in enumerate(key for key in keys if key not in self.steady)}
+        if self.rendered <= _BAKED_VERSIONS or len(arguments) > room:
+            return numbers
+        return tuple(arguments.get(key, number) for key, number in zip(keys, numbers, strict=True))
 
 
-_families: OrderedDict[tuple[Skeleton, Target], _Family] = OrderedDict()
+_versions: OrderedDict[Hashable, list[_Version]] = OrderedDict()
+_lineages: OrderedDict[Hashable, _Lineage] = OrderedDict()
 _lock = threading.Lock()
 
 
-def _generalise(seen: Sequence[Numbers], room: int) -> tuple[Any, ...]:
-    """Slots that fit all of `seen`. Numbers that have always been equal share an argument."""
-    arguments: dict[tuple[bytes, ...], int] = {}
-    slots = []
-    for column in zip(*seen, strict=True):
-        history = tuple(number.tobytes() for number in column)
-        slots.append(column[0] if len(set(history)) == 1 else arguments.setdefault(history, len(arguments)))
-    return tuple(slots) if len(arguments) <= room else seen[-1]
+def _recent(table: OrderedDict[Hashable, T], key: Hashable, default: T) -> T:
+    found = table.setdefault(key, default)
+    table.move_to_end(key)
+    if len(table) > _MOST_SKELETONS:
+        table.popitem(last=False)
+    return found
 
 
 def _rendering(name: str, skeleton: Skeleton, slots: Sequence[Any]) -> Any:
@@ -87,20 +97,18 @@ def _render(title: str, skeleton: Skeleton, slots: Sequence[Any], target: Target
     return Kernel(name, body.replace(_PLACEHOLDER, name), preamble)
 
 
-def instantiate(title: str, skeleton: Skeleton, numbers: Numbers, target: Target, bake: bool) -> Compiled:
+def instantiate(
+    title: str, lineage: Hashable, skeleton: Skeleton, numbers: Numbers, target: Target, bake: bool
+) -> Compiled:
     with _lock:
-        family = _families.setdefault((skeleton, target), _Family())
-        _families.move_to_end((skeleton, target))
-        if len(_families) > _MOST_SKELETONS:
-            _families.popitem(last=False)
+        versions = _recent(_versions, (skeleton, target), [])
         version = next(
-            (v for v in family.versions if (v.sizes(numbers) == () if bake else v.sizes(numbers) is not None)), None
+            (v for v in versions if (v.sizes(numbers) == () if bake else v.sizes(numbers) is not None)), None
         )
         if version is None:
-            family.seen += [] if bake else [numbers]
             room = target.max_arguments - sum(d.space in ("in", "out", "value") for d in skeleton.declarations)
-            slots = numbers if bake or len(family.seen) <= _BAKED_VERSIONS else _generalise(family.seen, room)
-            family.versions.append(version := _Version(slots, _render(title, skeleton, slots, target)))
-            del family.versions[:-_MOST_VERSIONS], family.seen[:-_MOST_VERSIONS]
+            slots = numbers if bake else _recent(_lineages, (lineage, target), _Lineage()).slots(numbers, room)
+            versions.append(version := _Version(slots, _render(title, skeleton, slots, target)))
+            del versions[:-_MOST_VERSIONS]
     slots, kernel = version
     return Compiled(kernel, version.sizes(numbers) or (), lambda: _rendering(kernel.name, skeleton, slots).kernel)

@@ -19,8 +19,16 @@ class Vectors(Builder):
     def __init__(self, target: Target, group_size: int, index_dtype: DType) -> None:
         super().__init__(group_size, index_dtype)
         self.target = target
+        self._integers: dict[tuple[int, DType], Value] = {}
 
     def constant(self, number: Any, dtype: DType) -> Value:
+        if type(number) is not int:
+            return self._constant(number, dtype)
+        if (number, dtype) not in self._integers:
+            self._integers[number, dtype] = self._constant(number, dtype)
+        return self._integers[number, dtype]
+
+    def _constant(self, number: Any, dtype: DType) -> Value:
         value: Any = np.array(number).astype(dtype)[()]
         # The rest stay out of the kernel's structure, as they may be sizes: a mean's divisor, for one.
         if dtype.itemsize < INT32.itemsize or value in (0, 1, -1) or not np.isfinite(value):

@@ -23,8 +23,8 @@ from plait.passes.counters import applied, is_ragged, moves, trips_in
 from plait.passes.lower import lower_reads
 from plait.passes.patches import target_of
 from plait.passes.profiles import Profile
-from plait.passes.sizing import ceil_power, cpu_lanes, floor_power, share_out
 from plait.passes.sites import Read, free_in, fresh_point, lookups, variables_of
+from plait.passes.sizing import ceil_power, cpu_lanes, floor_power, share_out
 
 _MOST_CARRIED = 48
 _MOST_OPERATIONS = 2048
@@ -94,11 +94,7 @@ class Recurring:
                 value = update.args[1]
                 for point in _points(value.shape, rows):
                     stores.append((self.results[k], target_of(update, point), through_views(value, point)))
-        # Each address has one writer, so members need not wait for one another.
-        if any(
-            free_in(at) != set(rows) or not _is_own(node, at, rows, moving=True)
-            for node, at, _ in stores[len(elements) :]
-        ):
+        if not all(_has_one_writer(node, at, rows) for node, at, _ in stores[len(elements) :]):
             return None
         first: list[Read] = [(inputs[k], point) for k, point in elements]
         tests = [through_views(node, fresh_point(node.shape)) for node in outputs[len(self.results) :]]
@@ -143,13 +139,16 @@ class Recurring:
         return Schedule("recurrence", rows[-1].threads if rows else 1, rows, inner)
 
 
-def _is_own(node: Node, point: Point, rows: Sequence[Var], moving: bool = False) -> bool:
-    """Whether the element at `point` is the member's own, and unless `moving` the same one on every trip."""
-    if moving:
-        return all(
-            not at.free or (isinstance(at.atom, Var) and at.atom.extent == n)
-            for at, n in zip(point, node.shape, strict=True)
-        )
+def _has_one_writer(node: Node, point: Point, rows: Sequence[Var]) -> bool:
+    """Whether members never write the same element, on whatever trips, and so need not wait for one another."""
+    spans = (
+        isinstance(at.atom, Var) and at.atom.extent == n for at, n in zip(point, node.shape, strict=True) if at.free
+    )
+    return free_in(point) == set(rows) and all(spans)
+
+
+def _is_own(node: Node, point: Point, rows: Sequence[Var]) -> bool:
+    """Whether the element at `point` is the member's own, and the same one on every trip."""
     pairs = zip(point, fresh_point(node.shape), strict=True)
     known = not (lookups(point) or trips_in(point))
     return known and all(at == own if own.atom in rows else at.free.isdisjoint(rows) for at, own in pairs)

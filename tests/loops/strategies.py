@@ -1,4 +1,4 @@
-"""Random Python loops over integer arrays, whose offsets and extents follow the counter. Wraparound keeps them exact."""
+"""Random Python loops whose offsets and extents follow the counter. Their arrays are integers, so they are exact."""
 
 import numpy as np
 from hypothesis import strategies as st
