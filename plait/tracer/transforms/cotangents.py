@@ -19,7 +19,7 @@ class Mask(NamedTuple):
 
     base: Node
     shape: Shape
-    index: Point
+    point: Point
     wanted: bool
 
     @staticmethod
@@ -29,7 +29,7 @@ class Mask(NamedTuple):
 
     @property
     def condition(self) -> Node:
-        return build.view(self.base, self.shape, self.index)
+        return build.view(self.base, self.shape, self.point)
 
 
 class Cotangent(NamedTuple):
