@@ -8,6 +8,8 @@ from benchmarks.inputs import Size
 from benchmarks.transformations import CASES
 from examples import fit_oscillator, mandelbrot, train_network
 from tests.passes.harness import H100, ZEN
+from tests.tracer.evaluated import Evaluated
+from tests.tracer.transforms.programs import arguments, nested_loops
 
 
 def lowered(name, target):
@@ -47,3 +49,7 @@ def test_the_fit_finds_the_parameters():
 def test_the_mandelbrot_set_has_its_area():
     inside = mandelbrot.main(rows=200, columns=200) == mandelbrot.LIMIT
     assert inside.mean() * 2.8 * 2.3 == pytest.approx(1.51, abs=0.03)
+
+
+def test_a_loop_inside_a_loop():
+    np.testing.assert_allclose(plait.jit(nested_loops)(*arguments()), Evaluated(nested_loops)(*arguments()), rtol=1e-13)
