@@ -79,7 +79,7 @@ def _within(node: Node, point: Point) -> tuple[Node, Point] | None:
             if index.low >= 0 and index.high < piece.shape[op.axis]:
                 return piece, (*point[: op.axis], index, *point[op.axis + 1 :])
             index -= piece.shape[op.axis]
-    elif isinstance(op, Update) and not moves(node):
+    elif isinstance(op, Update) and not is_ragged(node):
         base, value = node.args
         box = [
             (index - start, step, n)
@@ -118,6 +118,8 @@ def skip_overwritten(node: Node, context: Context) -> Node | None:
     """A write to just the same places hides the one before it."""
     base, value = node.args
     same = base.op == node.op and base.args[1].shape == value.shape
+    if same and (moves(node) or _is_slight(node)) and not context.used_once(base):
+        return None  # Both writes would happen, to one array, and so one of them to a copy.
     return Node(node.op, base.args[0], value, source=node.source) if same else None
 
 

@@ -17,8 +17,7 @@ from plait.ir.primitives import Input, Iota, Literal, Update, View
 from plait.ir.spec import Shape, as_index
 
 FEWEST_TRIPS = 4
-FEWEST_OPERATIONS = 192
-"""A shorter loop is left written out, where it fuses with what is around it."""
+FEWEST_OPERATIONS = 48
 _SHORTEST_EXTENT = 2
 """An extent that varies never broadcasts."""
 _LARGEST_LISTED = 16

@@ -36,6 +36,8 @@ from plait.passes.regions import counter_at
 
 _RAGGED = (Elementwise, Cast, Reduce, Contraction, Update, Result, Gather)
 """The primitives whose shapes may vary from trip to trip."""
+_FUSING_ROOM = 4
+_FEWEST_UPDATES = 16
 _FEWEST_LAYERS = 32
 """A shorter loop of wide products is a network's layers, whose weights are better prepared one by one."""
 _LARGEST_IDLE_STACK = 1 << 20
@@ -106,6 +108,10 @@ def _rolled(pattern: Pattern, stretch: Stretch, depth: int) -> Rolled | None:
     ):
         return None
     nodes = pattern.trace.nodes[stretch.start : stretch.start + stretch.period]
+    # A short loop is better written out, where it fuses with what is around it. A long chain of updates does not fuse.
+    is_chain = stretch.trips >= _FEWEST_UPDATES and any(isinstance(node.op, Update) for node in nodes)
+    if not is_chain and stretch.stop - stretch.start < _FUSING_ROOM * periods.FEWEST_OPERATIONS:
+        return None
     if stretch.trips < _FEWEST_LAYERS and any(map(is_wide_product, nodes)):
         return None
     try:

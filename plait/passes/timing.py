@@ -35,7 +35,8 @@ def seconds(flow: Flow, profile: Profile, alone: bool) -> float:
         elif isinstance(step, If):
             total += max(seconds(side, profile, alone) for side in (step.body, step.otherwise)) + wait
         elif step.flow:
-            total += profile.launch + seconds(mapped(step.flow, lambda nest: Group("run", (), (nest,))), profile, True)
+            nested = mapped(step.flow, lambda nest: Group("run", (), (nest,)))
+            total += profile.launch * (not alone) + seconds(nested, profile, True)
         else:
             total += _of_group(step, profile, alone)
     return total

@@ -35,6 +35,7 @@ x, y = y, x + y
 s = s + {A}[i:, :i].max()
 s = s * 3 + {x}[i]
 {x} += s
+{A}[i, 2] += {A}[i, 1]; {A}[i, 2] *= 3
 seen.append({x} + 1)
 for j in range(n - 1): {A}[i, j + 1] += {A}[i, j]
 """.strip().splitlines()
