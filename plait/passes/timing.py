@@ -1,9 +1,11 @@
 """Whether a region's kernels should be launched one by one, or run by a single work-group that never returns."""
 
+import math
 from dataclasses import replace
 
 from plait.ir.flow import Flow, If, Repeat, While, leaves, mapped
 from plait.ir.schedule import Group
+from plait.ir.spec import Extent
 from plait.passes.accesses import work
 from plait.passes.profiles import Profile
 
@@ -46,12 +48,25 @@ def _of_group(group: Group, profile: Profile, alone: bool) -> float:
     loop, units = group.nests[0].recurrence, 1 if alone else min(group.work_groups, profile.target.compute_units)
     trips = 1 if loop is None else loop.counter.extent if loop.counter else _USUAL_TRIPS
     computing = trips * sum(work(nest.formula.terms) for nest in group.nests) / profile.rate
-    moving = group.traffic / profile.lone_bandwidth
-    if profile.target.is_cpu and group.traffic <= units * _NEAR_CACHE:
-        moving /= 3
-    # Each launch of a loop has arguments to set, and each that spreads has other cores to wake.
-    start = len(group.nests) * solo(profile).launch if alone else profile.launch * (1.5 + (units > 1))
+    share = _usual_share(group)
+    nbytes = share * group.traffic
+    near = min(nbytes, units * _NEAR_CACHE) if profile.target.is_cpu else 0
+    computing, moving = share * computing, (nbytes - near + near / 3) / profile.lone_bandwidth
+    # Each launch of a loop has arguments to set, and on a CPU each that spreads has other cores to wake.
+    start = (
+        len(group.nests) * solo(profile).launch
+        if alone
+        else profile.launch * (4 if units > 1 and profile.target.is_cpu else 2)
+    )
     return start + max(computing, moving) / units
+
+
+def _usual_share(group: Group) -> float:
+    """How much of its greatest work a group does on average. An extent that varies advances evenly."""
+    formulas = [nest.formula for nest in group.nests]
+    extents = {var.extent for f in formulas for var in (*f.rows, *(var for t in f.terms for var in t.vars))}
+    varying = [extent.exact for extent in extents if isinstance(extent, Extent)]
+    return math.prod((exact.low + exact.high) / 2 / exact.high for exact in varying)
 
 
 def fits_one_kernel(flow: Flow, profile: Profile) -> bool:
