@@ -83,12 +83,9 @@ class Compiled:
         lines = []
         for group in steps:
             if isinstance(group, Control):
+                kind = f"repeat {group.counter.extent} times" if isinstance(group, Repeat) else type(group).__name__
                 for name, inner in parts(group).items():
-                    lines.append(
-                        f"repeat {group.counter.extent} times"
-                        if isinstance(group, Repeat)
-                        else f"{type(group).__name__.lower()}: {name}"
-                    )
+                    lines += [f"{kind.lower()}: {name}"] * bool(inner)
                     lines += [f"  {line}" for line in self._explain(inner, kernels)]
                 continue
             kernel, counts = next(kernels), Counter(node.op.label for node in group.components)

@@ -81,9 +81,10 @@ def compile_group(group: Group, place: Callable[[Node], int], target: Target, ba
     m = Machine(target, group.group_size, index_dtype)
     (buffers, writes), nodes = _arguments(group, place), {place(node): node for node in group.arguments}
     read, declared = set(map(place, group.inputs)), {}
+    written = "shared" if group.flow and group.group_size > 1 else "out"
     for position, buffer in enumerate(buffers):
         node, output = nodes[buffer], position - len(buffers) + writes
-        space = "value" if is_scalar(node) else "in" if output < 0 else "out"
+        space = "value" if is_scalar(node) else "in" if output < 0 else written
         name = m.declare(f"x{position}" if output < 0 else f"y{output}", space, storage_dtype(node.dtype))
         declared[buffer] = Tensor(name, node.dtype, node.size, in_place=output >= 0 and buffer in read)
     tensors = {node: declared[place(node)] for node in group.arguments}

@@ -7,6 +7,7 @@ C, because loopy's arithmetic differs from NumPy's: it retypes constants, and me
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -146,7 +147,12 @@ class Rendering:
         """The OpenCL function."""
         table = constantdict({template.name: template for template in self.templates.values()})
         code = generate_code_for_a_single_kernel(self.kernel, table, _TARGET, True)
-        return str(code.device_programs[0].ast)
+        text = str(code.device_programs[0].ast)
+        # Loopy makes every array `restrict`, which lets a compiler move its accesses across a barrier.
+        for declaration in self.skeleton.declarations:
+            if declaration.space == "shared":
+                text = re.sub(rf"__restrict__ ({declaration.name})\b", r"\1", text)
+        return text
 
     def _iname(self, name: str, domain: str, tag: str | None = None) -> None:
         self.domains.append(isl.BasicSet(domain))
@@ -210,14 +216,14 @@ class Rendering:
         sizes = {n: dtype for n, dtype in zip(self.numbers, skeleton.number_dtypes, strict=True) if isinstance(n, int)}
         parameters = [Declaration(f"n{n}", "value", arithmetic.signed(sizes[n])) for n in sorted(sizes)]
         for name, space, dtype, lanes, size in (*skeleton.declarations, *parameters):
-            if space in ("in", "out"):
+            if space in ("in", "out", "shared"):
                 arguments.append(
                     lp.ArrayArg(
                         name,
                         dtype,
                         shape=None,
                         address_space=lp.AddressSpace.GLOBAL,
-                        is_output=space == "out",
+                        is_output=space != "in",
                         is_input=space == "in",
                     )
                 )

@@ -106,7 +106,9 @@ def instantiate(
             (v for v in versions if (v.sizes(numbers) == () if bake else v.sizes(numbers) is not None)), None
         )
         if version is None:
-            room = target.max_arguments - sum(d.space in ("in", "out", "value") for d in skeleton.declarations)
+            room = target.max_arguments - sum(
+                d.space in ("in", "out", "shared", "value") for d in skeleton.declarations
+            )
             slots = numbers if bake else _recent(_lineages, (lineage, target), _Lineage()).slots(numbers, room)
             versions.append(version := _Version(slots, _render(title, skeleton, slots, target)))
             del versions[:-_MOST_VERSIONS]

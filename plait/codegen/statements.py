@@ -39,7 +39,7 @@ class Statement(NamedTuple):
 
 class Declaration(NamedTuple):
     """By `space`: "in", "out" or "value" for parameters, "local" or "private" for an array of `size`,
-    "let" or "mutable"."""
+    "let" or "mutable". A "shared" parameter is written by some work-items and then read by others."""
 
     name: str
     space: str

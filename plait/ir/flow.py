@@ -14,7 +14,8 @@ from plait.ir.index import Trip
 
 Flow = tuple[Any, ...]
 Swaps = tuple[tuple[Any, Any], ...]
-"""Pairs of tensors that trade memory after each trip. When the loop ends, the first has its own again."""
+"""Pairs of tensors that trade memory after each trip. When the loop ends each has its own again, and after an odd
+number of trips the loop's `ending` copies the second to the first."""
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Repeat:
     counter: Trip
     body: Flow
     swaps: Swaps = ()
+    ending: Flow = ()
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class While:
     flag: Any
     body: Flow
     swaps: Swaps = ()
+    ending: Flow = ()
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,7 @@ Control = Repeat | While | If
 
 def parts(step: Control) -> dict[str, Flow]:
     """The flows inside a step, in order, by the names of their fields."""
-    return {name: getattr(step, name) for name in ("test", "body", "otherwise") if hasattr(step, name)}
+    return {name: getattr(step, name) for name in ("test", "body", "otherwise", "ending") if hasattr(step, name)}
 
 
 def steps(flow: Flow) -> Iterator[Any]:

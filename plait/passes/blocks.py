@@ -122,13 +122,15 @@ class Planner:
         shared = body.shared + [
             pair for graph in loop.graphs.values() for pair in zip(graph.inputs, given, strict=True)
         ]
-        steps, swaps = body.steps, body.swaps
+        steps, swaps, ending = body.steps, body.swaps, tuple(self._copy(new, old) for old, new in body.swaps)
         if self.is_solo:
-            steps, swaps = steps + tuple(self._copy(new, old) for old, new in swaps), ()
+            steps, swaps, ending = steps + ending, (), ()
         if isinstance(loop, regions.Loop):
-            return Block((flow.Repeat(cast(Trip, loop.counter), steps, swaps),), shared)
+            return Block(
+                (flow.Repeat(cast(Trip, loop.counter), steps, swaps, ending * (loop.counter.extent % 2)),), shared
+            )
         test = self._inner(loop.test)
-        return Block((flow.While(test.steps, test.results[0], steps, swaps),), shared + test.shared)
+        return Block((flow.While(test.steps, test.results[0], steps, swaps, ending),), shared + test.shared)
 
 
 def _patch(draft: Draft, groups: Sequence[Group]) -> _Item:

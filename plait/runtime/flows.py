@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import pyopencl as cl
 
 from plait.ir.flow import Flow, If, Repeat, While
-from plait.ir.program import Buffer
 
 _COUNTER_BYTES = 8
 
@@ -20,7 +19,6 @@ class Walk:
     """One run. It keeps `values`, the table of all arguments, as the next launch needs it."""
 
     queue: Any
-    buffers: Sequence[Buffer]
     values: list[Any]
     counters: Mapping[str, int]
     """The position in `values` of each counter that some launch takes."""
@@ -47,12 +45,15 @@ class Walk:
             if place is not None:
                 values[place] = trip.to_bytes(_COUNTER_BYTES, sys.byteorder)
             yield from self.launches(loop.body)
-            for first, second in loop.swaps:
-                values[first], values[second] = values[second], values[first]
+            self._swap(loop)
             trip += 1
-        for first, second in loop.swaps * (trip % 2):
-            values[first], values[second] = values[second], values[first]
-            cl._cl._enqueue_copy_buffer(self.queue, values[second], values[first], self.buffers[first].spec.nbytes)
+        if trip % 2:
+            self._swap(loop)
+            yield from self.launches(loop.ending)
+
+    def _swap(self, loop: Repeat | While) -> None:
+        for first, second in loop.swaps:
+            self.values[first], self.values[second] = self.values[second], self.values[first]
 
     def _is_set(self, flag: int) -> bool:
         byte = bytearray(1)

@@ -65,7 +65,7 @@ class Launcher:
     ) -> None:
         device, buffers = loaded.device, loaded.program.buffers
         self._device, self._stream, self._launches, self._outline = device, stream, launches, loaded.outline
-        self._shared, self._flow, self._buffers = dict(shared), flow, buffers
+        self._shared, self._flow = dict(shared), flow
         self._arenas = [device.pool.allocate(nbytes) for nbytes in plan.arenas]
         places = {(item.arena, item.offset, item.size) for item in plan.auxiliary}
         regions = {place: self._arenas[place[0]].buffer.get_sub_region(*place[1:]) for place in places}
@@ -212,9 +212,7 @@ class Launcher:
         values, stream, queue, event = self._values.copy(), self._stream, self._stream.queue, None
         for buffer, value in zip(self._given, [*(each.block.buffer for each in storages), *scalars], strict=True):
             values[buffer] = value
-        order = Walk(queue, self._buffers, values, self._counters).launches(
-            self._flow or tuple(range(len(self._steps)))
-        )
+        order = Walk(queue, values, self._counters).launches(self._flow or tuple(range(len(self._steps))))
         for count, step in enumerate(order, 1):
             launch, (kernel, total, group, changes) = self._launches[step], self._steps[step]
             if launch.copies and values[launch.buffers[0]] is values[launch.buffers[1]]:
@@ -227,5 +225,4 @@ class Launcher:
             if not count % RUN_AHEAD:
                 queue.flush()
                 stream.throttle(event)
-        # A loop may end in a copy or a read, of which the caller must know too.
-        return cl.enqueue_marker(queue) if self._flow else event
+        return event

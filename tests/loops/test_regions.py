@@ -141,6 +141,11 @@ def test_a_small_or_elementwise_loop_is_one_kernel(function, kind, target):
     assert "repeat" not in low.explain()
 
 
+def test_work_items_that_share_an_array_do_not_call_it_restrict():
+    low = lowered(lambda x: mixing_state(plait, x), CASES[mixing_state], dtype=np.int64)
+    assert not any("__restrict__ y" in kernel.source for kernel in low.kernels if kernel.name.startswith("loop"))
+
+
 def test_a_large_carry_is_not_copied_on_each_trip():
     def reflect(x):
         return plait.fori_loop(0, 50, lambda i, x: x[::-1] + i, x * 2)
