@@ -13,6 +13,9 @@ def as_tuple(results) -> tuple:
     return results if isinstance(results, tuple) else (results,)
 
 
+QUEUED = 20
+
+
 class Entry(NamedTuple):
     """One library's run of one workload."""
 
@@ -22,6 +25,8 @@ class Entry(NamedTuple):
     """Runs it once and waits for the results."""
     fetch: Callable[[tuple], tuple]
     """Turns those into NumPy arrays."""
+    queue: Callable[[], object] | None = None
+    """Runs it `QUEUED` times, and waits only for the last."""
 
 
 class Contestant:
@@ -64,7 +69,12 @@ class Contestant:
             wait(results)
             return results
 
-        return Entry(function, arguments, call, lambda results: tuple(map(self.get, results)))
+        def queue():
+            for _ in range(QUEUED - 1):
+                function(*arguments)
+            call()
+
+        return Entry(function, arguments, call, lambda results: tuple(map(self.get, results)), queue)
 
 
 class NumPy(Contestant):

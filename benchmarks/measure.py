@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from benchmarks.checking import disagreement, exact_results
-from benchmarks.contestants import PEERS, Contestant
+from benchmarks.contestants import PEERS, QUEUED, Contestant
 from benchmarks.inputs import Size, normal
 from benchmarks.suite import Workload
 from benchmarks.timing import medians, timed
@@ -19,6 +19,8 @@ class Row:
     name: str
     kind: str
     seconds: dict[str, float] = field(default_factory=dict)
+    waited: dict[str, float] = field(default_factory=dict)
+    """On a GPU, `seconds` is for calls that queue behind one another, and this for one that is waited for."""
     first_call: dict[str, float] = field(default_factory=dict)
     problems: dict[str, str] = field(default_factory=dict)
     kernels: int | None = None
@@ -61,8 +63,12 @@ class Bench:
         row = Row(workload.name, workload.kind)
         with row.recording_failure("plait"):
             inputs = workload.inputs(self.size)
-            calls = self._first_calls(workload, inputs, row)
-            row.seconds = medians(calls, self.gpu, self.rounds)
+            entries = self._first_calls(workload, inputs, row)
+            row.seconds = medians({name: entry.call for name, entry in entries.items()}, self.gpu, self.rounds)
+            if self.gpu and not self.numpy_io:
+                # Waiting for a GPU costs the peers far more than Plait, and would hide the kernels' own times.
+                queued = medians({name: entry.queue for name, entry in entries.items()}, self.gpu, self.rounds)
+                row.waited, row.seconds = row.seconds, {name: time / QUEUED for name, time in queued.items()}
             if self.size.large and "plait" not in row.problems:
                 self._check_small(workload, row)
         return row
@@ -71,16 +77,20 @@ class Bench:
         """Bytes read plus written in a second, by whichever contestant is best at it."""
         copy = Workload("copy", "stream", negate, lambda size: [normal(size(1 << 27, 1 << 24))])
         inputs, row = copy.inputs(Size(large=self.gpu)), Row(copy.name, copy.kind)
-        calls = {}
+        calls, queues = {}, self.gpu and not self.numpy_io
         for contestant in self.contestants:
             with row.recording_failure(contestant.name):
-                call = contestant.prepare(copy, inputs, self.numpy_io).call
-                call()
-                calls[contestant.name] = call
-        return 2 * inputs[0].nbytes / min(medians(calls, self.gpu, self.rounds).values()) if calls else None
+                entry = contestant.prepare(copy, inputs, self.numpy_io)
+                entry.call()
+                calls[contestant.name] = entry.queue if queues else entry.call
+        return (
+            (QUEUED if queues else 1) * 2 * inputs[0].nbytes / min(medians(calls, self.gpu, self.rounds).values())
+            if calls
+            else None
+        )
 
     def _first_calls(self, workload: Workload, inputs: list, row: Row) -> dict:
-        """Run each contestant once and check its results. Gives the calls that ran."""
+        """Run each contestant once and check its results. Gives the entries that ran."""
         # NumPy needs minutes and tens of gigabytes at the large sizes. There the first peer is the judge.
         judge, expected = (None, None) if self.size.large else ("numpy", exact_results(workload, inputs))
         calls, dtypes = {}, {}
@@ -89,7 +99,7 @@ class Bench:
             with row.recording_failure(name):
                 entry = contestant.prepare(workload, inputs, self.numpy_io)
                 row.first_call[name], results = timed(entry.call)
-                calls[name], results = entry.call, entry.fetch(results)
+                calls[name], results = entry, entry.fetch(results)
                 row.nbytes = sum(array.nbytes for array in (*inputs, *results))
                 dtypes[name] = [array.dtype.name for array in results]
                 if judge is None:

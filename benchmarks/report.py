@@ -26,6 +26,7 @@ class Table:
         print(f"Copy rate: {_cell(self.copy_rate, '{:,.0f}', 1e-9)} GB/s, read plus written.")
         print("Median microseconds a call; ratio: the faster peer over Plait; floor: Plait over its inputs and outputs")
         print("at the copy rate; 1st: seconds of the first call, once the library has compiled another function.")
+        print("On a GPU, calls on device arrays queue behind one another; --json also has them waited for one by one.")
 
     def header(self, suite: str) -> None:
         print()

@@ -110,7 +110,7 @@ def optimise(graph: Graph, profile: Profile) -> tuple[Graph, Fired]:
     substitutions: Fired = []
 
     def at_depth(graph: Graph, depth: int) -> Graph:
-        graph = settle(roll(graph, depth), depth, profile, at_depth)
+        graph = settle(roll(graph, depth, profile), depth, profile, at_depth)
         ragged = depth > 0 and any(varies(node.shape) for node in graph)
         for rules in PASSES:
             if not (ragged and rules in SUBSTITUTIONS):  # Those take each extent for a constant.

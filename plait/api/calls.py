@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
@@ -11,7 +13,7 @@ from plait.api.bindings import Binding
 from plait.api.leaves import overlapping
 from plait.api.results import Results
 from plait.ir.signature import Alias, Memory, Scalar, Signature
-from plait.runtime import shuttle, transfer
+from plait.runtime import forks, shuttle, transfer
 from plait.runtime.execution import LoadedProgram, WorkingMemory
 from plait.runtime.planning import reusable_inputs, updated_inputs
 from plait.runtime.storage import Storage
@@ -19,6 +21,8 @@ from plait.runtime.streams import Stream
 
 Observer = Callable[[Stream, Sequence[Storage]], None]
 """Sees all the outputs of a run."""
+_TURNS = [threading.RLock() for _ in range(64)]
+"""Each array has one of these by its identity, so that making an array makes no lock."""
 
 
 class Call:
@@ -79,6 +83,17 @@ class Call:
         self, leaves: Sequence[Any], memory: WorkingMemory, on_device: bool, out: Mapping[int, Any] | None = None
     ) -> Any:
         """The nested results, as `Array`s if `on_device`. Those whose positions are in `out` are put there."""
+        if not self.written:
+            return self._run(leaves, memory, on_device, out)
+        # Calls that write the same device array take turns, or one would overwrite what the other has added.
+        storages = {id(leaf.storage) for position in self.written if type(leaf := leaves[position]) is Array}
+        forks.refuse()
+        with contextlib.ExitStack() as turns:
+            for number in sorted({hash((storage,)) % len(_TURNS) for storage in storages}):
+                turns.enter_context(_TURNS[number])
+            return self._run(leaves, memory, on_device, out)
+
+    def _run(self, leaves: Sequence[Any], memory: WorkingMemory, on_device: bool, out: Mapping[int, Any] | None) -> Any:
         values: Sequence[Any] = ()
         scalars: Sequence[Any] = ()
         if self.signature.steps:

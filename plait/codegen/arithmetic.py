@@ -30,7 +30,8 @@ def pragmas(target: Target) -> tuple[str, ...]:
 
 
 def build_options(target: Target) -> tuple[str, ...]:
-    return ("-cl-fp32-correctly-rounded-divide-sqrt",) if target.exact_divide else ()
+    # PoCL prints a count of its warnings, which are about the ABI of wide vectors.
+    return ("-cl-fp32-correctly-rounded-divide-sqrt",) * target.exact_divide + ("-w",) * target.is_cpu
 
 
 @cache

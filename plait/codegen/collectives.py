@@ -98,6 +98,8 @@ class Exchange:
         """Each state merged over the work-items of `split`. They all get the same bits."""
         m, spacing, left = self.m, split.spacing, split.threads
         current, merges = [state for state, _ in states], [merge for _, merge in states]
+        # A work-item beyond the last whole team stands for the one at its place in the first.
+        thread = m.thread % (m.group_size // (spacing * left) * spacing * left)
         while left > 1:
             in_warp = m.target.ptx and m.group_size % WARP == 0 and left % 2 == 0 and WARP % (2 * spacing) == 0
             radix = 2 if in_warp else next((r for r in range(_WIDEST_ROUND, 1, -1) if left % r == 0), left)
@@ -105,11 +107,8 @@ class Exchange:
                 others = [tuple(shuffle(m, value, "bfly", spacing) for value in state) for state in current]
                 current = [merge([a, b]) for merge, a, b in zip(merges, current, others, strict=True)]
             else:
-                first = m.thread - m.thread // spacing % radix * spacing
-                # Work-items beyond the last whole team have no partners, and read those of another.
-                last = m.group_size - 1 - (radix - 1) * spacing
-                first = m.at_most(m.narrow(first, m.group_size), last) if m.group_size % (radix * spacing) else first
-                partners = [m.narrow(first, last + 1) + k * spacing for k in range(radix)]
+                first = m.narrow(thread - thread // spacing % radix * spacing, m.group_size - (radix - 1) * spacing)
+                partners = [first + k * spacing for k in range(radix)]
                 merged: list[State] = []
                 while len(merged) < len(current):
                     batch = self.batch(current[len(merged) :])

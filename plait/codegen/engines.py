@@ -141,9 +141,7 @@ class Mma(Engine):
         )
 
     def lies_along_rows(self, in_memory: bool) -> bool:
-        return (
-            in_memory and self.dtype != FLOAT32 and not (self.dtype == FLOAT64 and __import__("os").environ.get("K64"))
-        )
+        return in_memory and self.dtype == FLOAT16
 
     def takes_registers(self) -> bool:
         return bool(self.m.target.ptx) and self.dtype == FLOAT16
@@ -254,19 +252,13 @@ class Wgmma(Mma):
     def _issue(
         self, steps: Sequence[tuple[Value, Value]], flags: tuple[bool, bool], fresh: bool, chores: Chores
     ) -> None:
-        """A warp waits while its instructions queue, so its chores go between them."""
         m, total = self.m, memory.lvalue(self.m, self.array, ZERO)
         ptx.pin(m, total, self.array.size)
         ptx.instruction(m, "wgmma.fence.sync.aligned")
         for position, operands in enumerate(steps):
             ptx.wgmma(m, self.dtype, total, self.width, operands, flags, keep=position > 0 or not fresh)
-            for number, chore in enumerate(chores):
-                if position == (
-                    len(steps) - 1
-                    if __import__("os").environ.get("MIX") == "0"
-                    else (number + 1) * len(steps) // (len(chores) + 1) - 1
-                ):
-                    chore()
+        for chore in chores:
+            chore()
         ptx.instruction(m, "wgmma.commit_group.sync.aligned")
 
     def multiply(self, left: Panel, right: Panel, chores: Chores = (), fresh: bool = False, pending: int = 0) -> None:

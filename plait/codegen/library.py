@@ -49,6 +49,7 @@ def _files(dtype: DType, target: Target) -> list[str]:
         "float32": polynomials and single,
         "float64": polynomials and dtype == FLOAT64,
         "native": single and not target.is_cpu,
+        "cpu64": dtype == FLOAT64 and target.is_cpu,
         "gpu64": dtype == FLOAT64 and not target.is_cpu,
         "ptx": single and target.ptx >= 80,
     }

@@ -118,8 +118,6 @@ class TiledProduct(Product):
     @contextmanager
     def pipeline(self, count: int, ahead: int, operands: Sequence[Operand]) -> Iterator[Trip]:
         """A loop over tiles, each of which has arrived in its panels when its trip begins."""
-        import os
-
         m, slots = self.m, self.tiling.stages
         for tile in map(Index, range(min(ahead, count))):
             for operand in operands:
@@ -127,11 +125,12 @@ class TiledProduct(Product):
             self._in_background("commit_group")
         copied = [operand for operand in operands if operand.in_background and count > ahead]
         passed = [operand for operand in operands if not operand.in_background and count > ahead]
-        early = self.tiling.engine == "wgmma" and os.environ.get("CARRY") != "0"
+        # `wgmma` leaves a warp free while it runs, which is when to split and store what an earlier trip has read.
+        early = self.tiling.engine == "wgmma"
         held = {o: [m.variable("next", value) for value in o.read(Index(ahead))] for o in passed if early}
         with self._loop(Index(count)) as step:
             self._in_background(f"wait_group {min(ahead, count) - 1}")
-            if self.tiling.engine == "wgmma" and m.target.ptx and (passed or os.environ.get("FENCE") != "0"):
+            if self.tiling.engine == "wgmma" and m.target.ptx:
                 ptx.instruction(m, "fence.proxy.async.shared::cta")
             m.barrier()
             # The fence waits for every access under way, so new ones start right after it.

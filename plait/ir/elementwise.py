@@ -68,7 +68,7 @@ _ROWS = [
     _row(np.fmin, {FLOAT: "{1} != {1} ? {0} : {0} < {1} ? {0} : {1}"}, rounds=False),
     _row(np.floor_divide, {NUMBER: "$floor_divide({0}, {1})"}, cost=30),
     _row(np.remainder, {NUMBER: "$remainder({0}, {1})"}, cost=30),
-    _row(np.fmod, {FLOAT: "fmod({0}, {1})", INT: "{0} % $safe_divisor({1})"}, cost=30, rounds=False),
+    _row(np.fmod, {FLOAT: "$fmod({0}, {1})", INT: "{0} % $safe_divisor({1})"}, cost=30, rounds=False),
     replace(_row(np.power, {FLOAT: "pow({0}, {1})", INT: "$power({0}, {1})"}, cost=30), approximate=True),
     _row(np.equal, {ANY: "{0} == {1}"}, BOOL),
     _row(np.not_equal, {ANY: "{0} != {1}"}, BOOL),

@@ -32,11 +32,13 @@ from plait.passes import periods
 from plait.passes.costs import is_wide_product
 from plait.passes.counters import as_extent, as_start, is_ragged, varies
 from plait.passes.periods import FEWEST_TRIPS, Operand, Pattern, Stretch, Trace, is_axis
+from plait.passes.profiles import Profile
 from plait.passes.regions import counter_at
 
 _RAGGED = (Elementwise, Cast, Reduce, Contraction, Update, Result, Gather)
 """The primitives whose shapes may vary from trip to trip."""
 _FUSING_ROOM = 4
+_LONGEST_FUSED = 1024
 _FEWEST_UPDATES = 16
 _FEWEST_LAYERS = 32
 """A shorter loop of wide products is a network's layers, whose weights are better prepared one by one."""
@@ -55,13 +57,22 @@ class Rolled(NamedTuple):
     """Both are positions in a trip."""
 
 
-def roll(graph: Graph, depth: int) -> Graph:
+def roll(graph: Graph, depth: int, profile: Profile) -> Graph:
     """`depth` is the number of regions around the graph."""
     if len(graph) < periods.FEWEST_OPERATIONS:
         return graph
     trace = Trace(graph)
-    found = sorted(_loops(trace, depth), key=lambda rolled: rolled.stretch.start)
+    loops = (rolled for rolled in _loops(trace, depth) if profile.target.is_cpu or not _fuses_whole(trace, rolled))
+    found = sorted(loops, key=lambda rolled: rolled.stretch.start)
     return _replaced(graph, trace, found) if found else graph
+
+
+def _fuses_whole(trace: Trace, rolled: Rolled) -> bool:
+    """Whether the trips, written out, make one kernel with their neighbours. A loop would store its carries first."""
+    nodes = trace.nodes[rolled.stretch.start : rolled.stretch.stop]
+    return (
+        len(nodes) <= _LONGEST_FUSED and not rolled.stacked and all(isinstance(n.op, Elementwise | Cast) for n in nodes)
+    )
 
 
 def _loops(trace: Trace, depth: int) -> Iterator[Rolled]:

@@ -49,13 +49,14 @@ class _Scheduler:
         self.inner: dict[Term, Loops] = {}
         self.family = "map"
         self.blocked = False
+        self.size = profile.group_size
 
     def run(self) -> Schedule:
         formula, profile = self.formula, self.profile
         binders, size = formula.outermost, profile.group_size
         if any(b.kind == "tile" and not self.is_cpu for b in binders) or self._is_program(binders):
             self.family = "reduce"
-            size = 1 if self.is_cpu else min(2 * size, profile.target.max_work_group)
+            size = self.size = 1 if self.is_cpu else min(2 * size, profile.target.max_work_group)
             rows: Loops = tuple(Split(run) for run in runs(formula.rows, formula.terms))
             self._loops(binders, size, 1, True)
         else:
@@ -107,7 +108,15 @@ class _Scheduler:
         length = max(volume(binder.vars) for binder in passes)
         main = heaviest(found, variables, within if length <= SHORT // 2 else {v for b in passes for v in b.vars})
         crossing = [loop for binder in long for loop in nested(binder) if loop.vars == tuple(outer) and is_long(loop)]
-        if top and crossing and all(loop.free.isdisjoint(outer) for loop in crossing) and not written:
+        apart = all(loop.free.isdisjoint(outer) for binder in long for loop in nested(binder) if is_long(loop))
+        if (
+            top
+            and crossing
+            and apart
+            and len(spread) == 1
+            and not written
+            and not any(nested(loop) for loop in crossing)
+        ):
             return self._spanning(spread[-1], long, crossing, found, threads)
         if main and volume(main.address.free) * SHORT // 2 < volume(variables) * length:
             main = None
@@ -151,8 +160,14 @@ class _Scheduler:
             written = every if main.fastest(main.address.free) in outer else written
         return [run for run in every if run not in written], [run for run in every if run in written]
 
+    def _assign(self, binder: Term, loops: Loops) -> None:
+        """A loop that runs in several places, and would differ in them, takes no lanes or work-items in any."""
+        if self.inner.setdefault(binder, loops) != loops:
+            alone = Split(binder.vars, unroll=volume(binder.vars) if volume(binder.vars) <= SHORT else 1)
+            self.inner[binder] = (replace(alone, block=block_of(alone)),)
+
     def _write_out(self, binder: Term) -> None:
-        self.inner[binder] = (Split(binder.vars, unroll=volume(binder.vars)),) if binder.vars else ()
+        self._assign(binder, (Split(binder.vars, unroll=volume(binder.vars)),) if binder.vars else ())
         for loop in nested(binder):
             self._write_out(loop)
 
@@ -204,7 +219,7 @@ class _Scheduler:
         threads = min(threads, ceil_power(vectors))
         spare = vectors / threads / (self.profile.busy if top else 1)
         unroll = min(
-            self._in_flight(last, found, lanes, self.profile.in_flight), floor_power(_MOST_CODE / size / lanes)
+            self._in_flight(last, found, lanes, self.profile.in_flight), floor_power(_MOST_CODE / 2 / size / lanes)
         )
         return (Split(everything, lanes, min(unroll, floor_power(spare)), threads, spacing),)
 
@@ -270,8 +285,9 @@ class _Scheduler:
         total = volume(everything) // lanes
         idle = self.profile.busy * self.profile.group_size / total if top else threads / total
         team = min(ceil_power(idle), floor_power(length / 4), max(threads // _WARP, 1))
-        wide = min(threads // team, total)
-        if total <= threads // 2:
+        wide = min(threads // team, total if top else floor_power(total))
+        # A team of any size will do, unless several teams share the work-group.
+        if total <= threads // 2 and (top or threads * spacing >= self.size):
             wide, team = total, min(threads // total, floor_power(length / 2))
             team = team if top else floor_power(team)
         self._loops(long, team, spacing * wide, False, copies * lanes)
@@ -288,7 +304,7 @@ class _Scheduler:
         for binder in long:
             unroll = min(floor_power(8 / across.unroll), floor_power(volume(binder.vars)))
             down = Split(binder.vars, 1, unroll, min(threads // wide, floor_power(volume(binder.vars) / unroll)), wide)
-            self.inner[binder] = (replace(down, block=block_of(down)),)
+            self._assign(binder, (replace(down, block=block_of(down)),))
         for loop in () if self.is_cpu else crossing:
             self.inner[loop] = (across,)
         return (across,)
@@ -374,7 +390,8 @@ class _Scheduler:
                 loops = self._sweep(family, terms, size, team, spacing, vector, copies)
             if any(b.kind == "fold" and b.dtype.kind == "f" and rounds(b) for b in family):
                 loops = tuple(replace(split, block=block_of(split)) for split in loops)
-            self.inner.update(dict.fromkeys(family, loops))
+            for binder in family:
+                self._assign(binder, loops)
 
     def _is_short(self, binder: Term) -> bool:
         return volume(binder.vars) <= SHORT and all(map(self._is_short, nested(binder)))

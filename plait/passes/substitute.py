@@ -3,6 +3,7 @@
 They match by following positions through views, so `keepdims=True`, `[:, None]` and a reshape are all alike.
 """
 
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -114,7 +115,8 @@ def _is_mean(mean: Read, element: Read, node: Node) -> bool:
 def one_pass_variance(node: Node, context: Context) -> Node | None:
     """Squared deviations from the mean are summed in the same pass as the mean, by merging stable partial moments.
 
-    The data are first shifted by their first element. Otherwise a large offset would round the partial means.
+    The data are first shifted by a typical element, or a large offset would round the partial means. The result is then
+    moved to the mean that the function computes, so that it agrees with the deviations from that.
     """
     summand = _summand(node)
     factors = summand and operands_of(summand, "multiply")
@@ -122,10 +124,24 @@ def one_pass_variance(node: Node, context: Context) -> Node | None:
     if not deviation or not _is_mean(deviation[1], deviation[0], node) or _stays_close(node, context):
         return None
     x, axes, line = _as_operand(node, deviation[0]), cast(Reduce, node.op).axes, node.source
-    first = build.view(x, node.shape, tuple(ZERO if a in axes else i for a, i in enumerate(axes_of(node.shape))))
-    shifted = build.apply("subtract", x, first, source=line)
-    state = build.literal(1, x.dtype), shifted, build.literal(0, x.dtype)
-    return Node(Result(2), Node(Reduce("moments", axes), *state, source=line), source=line)
+    f, count = partial(build.apply, source=line), x.size // node.size
+    one, zero, n, infinity = (build.literal(value, x.dtype) for value in (1, 0, count, np.inf))
+
+    def sample(array: Node, share: float) -> Node:
+        places = [Index(int(share * (x.shape[a] - 1))) if a in axes else i for a, i in enumerate(axes_of(node.shape))]
+        return build.view(array, node.shape, tuple(places))
+
+    a, b, c = (sample(x, share) for share in (0, 0.5, 1))
+    typical, mean = (
+        f("fmax", f("fmin", a, b), f("fmin", f("fmax", a, b), c)),
+        sample(_as_operand(node, deviation[1]), 0),
+    )
+    moments = Node(Reduce("moments", axes), one, f("subtract", x, typical), zero, source=line)
+    centre, squares = (Node(Result(position), moments, source=line) for position in (1, 2))
+    distance = f("subtract", centre, f("subtract", mean, typical))
+    total = f("add", squares, f("multiply", f("multiply", distance, distance), n))
+    # Finite data have no NaN among their squares, though an overflow can make one on the way.
+    return f("where", f("less", f("absolute", mean), infinity), f("fmin", total, infinity), total)
 
 
 _CARRIERS = {"max": ("sumexp", "argmax"), "min": ("argmin",)}

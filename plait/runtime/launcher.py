@@ -50,6 +50,7 @@ class Launcher:
     """
 
     _last: Any = None
+    _regions: Sequence[Any] = ()
 
     def __init__(
         self,
@@ -69,6 +70,7 @@ class Launcher:
         self._arenas = [device.pool.allocate(nbytes) for nbytes in plan.arenas]
         places = {(item.arena, item.offset, item.size) for item in plan.auxiliary}
         regions = {place: self._arenas[place[0]].buffer.get_sub_region(*place[1:]) for place in places}
+        self._regions = list(regions.values())
 
         # Each argument is a position in this table: the buffers, the counters, and then the sizes.
         self._values: list[Any] = [None] * len(buffers)
@@ -133,8 +135,13 @@ class Launcher:
         ]
 
     def __del__(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
-        if self._last is not None and not exiting() and not forks.forked:
+        if not exiting() and forks.forked:
+            return
+        if self._last is not None and not exiting():
             self._last.wait()
+        # NVIDIA's driver crashes if a buffer is released before its parts.
+        for region in reversed(self._regions):
+            region.release()
 
     def run(
         self, arrays: Sequence[Storage], scalars: Sequence[Any] = (), into: Mapping[int, Storage] | None = None

@@ -38,14 +38,14 @@ class Shuttle:
 
     def __init__(self, device: Device, stream: Stream, inputs: Sequence[Spec], outputs: Sequence[Spec]) -> None:
         ends, count = _ends(device, [*inputs, *outputs]), len(inputs)
-        self._stream, self._block = stream, device.pool.allocate(ends[-1])
+        self._stream, whole = stream, device.pool.allocate(ends[-1])
         self._pinned = device.host_pool.allocate(ends[-1]) if device.discrete else None
-        host = (self._pinned or self._block).host
+        host = (self._pinned or whole).host
         assert host is not None
         self._up, self._down = host[: ends[count]], host[ends[count] :]
         storages, views = [], []
         for spec, (start, end) in zip([*inputs, *outputs], itertools.pairwise(ends), strict=True):
-            block = Block(self._block.buffer.get_sub_region(start, end - start), host[start:end], end - start)
+            block = Block(whole.buffer.get_sub_region(start, end - start), host[start:end], end - start)
             block.stream = stream
             storages.append(Storage(device, block, spec.nbytes))
             views.append(np.ndarray(spec.shape, spec.dtype, host, start))
@@ -56,6 +56,7 @@ class Shuttle:
         """Copy these after it."""
         self.claim = threading.Lock()
         """Held from the one to the other."""
+        self._block = whole  # Set last, so that it is released after its parts.
 
     def run(self, launcher: Launcher, scalars: Sequence[Any]) -> None:
         if self._pinned and self._arrays:

@@ -135,3 +135,15 @@ class Service(RuleBasedStateMachine):
 
 
 TestService = Service.TestCase
+
+
+def test_threads_that_add_to_one_array_lose_nothing():
+    def add(total, step):
+        total += step
+
+    total, step = plait.device_put(np.zeros(1000, np.float32)), np.ones(1000, np.float32)
+    executable = plait.jit(add).lower(total, step).compile()
+    with plait.Scheduler(workers=4) as scheduler:
+        for _ in range(500):
+            scheduler.submit(executable, total, step)
+    np.testing.assert_array_equal(np.asarray(total), 500)

@@ -221,3 +221,10 @@ def test_a_target_without_float64_sees_no_double(kind):
     ]
     assert not [code for code in codes if "double" in str(code)]
     assert "fp64" not in str(arithmetic.pragmas(target))
+
+
+@pytest.mark.portable
+def test_float64_remainders_of_vectors_with_zeros():
+    x = np.tile([0.0, 25.0], 8)
+    for function in (np.remainder, np.fmod, np.floor_divide):
+        np.testing.assert_array_equal(plait.jit(function)(x, 3.0), function(x, 3.0))

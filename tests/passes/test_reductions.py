@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.passes.harness import H100, ZEN, accurate, exact, limits, lowered, targets
+from tests.passes.harness import H100, ZEN, accurate, exact, jit, limits, lowered, targets
 from tests.strategies import define, laid_out, seeds, small_values
 
 SHAPES = [(5000,), (4099,), (3, 2500), (2500, 3), (64, 128), (37, 70), (701, 10), (9, 301), (6, 50, 12), (33, 2, 65)]
@@ -66,9 +66,11 @@ def test_a_long_sum_is_as_accurate_as_a_pairwise_one(target):
     accurate(np.sum, np.random.default_rng(0).uniform(1, 2, 3_000_001).astype(np.float32), target=target)
 
 
-def test_variance_is_accurate_where_the_first_element_is_an_outlier():
-    x = np.random.default_rng(0).standard_normal(300_000).astype(np.float32)
-    x[0] = 300
+@pytest.mark.parametrize("place", [0, 150_003, -1])
+@pytest.mark.parametrize(("scale", "outlier"), [(1, 1e3), (0.01, 30), (1, 3e35), (1, np.finfo("f4").max), (1, np.inf)])
+def test_variance_is_accurate_with_an_outlier(scale, outlier, place):
+    x = scale * np.random.default_rng(0).standard_normal(300_007).astype(np.float32)
+    x[place] = outlier
     accurate(np.var, x)
 
 
@@ -107,3 +109,38 @@ def test_one_kernel_reads_the_input(function, shape, target):
 def test_a_substitution_fires_only_on_its_meaning(function, fires):
     explanation = lowered(function, (3000, 100_000)).explain()
     assert f"substituted {fires}" in explanation if fires else "substituted" not in explanation
+
+
+@pytest.mark.gpu_schedules
+@given(
+    st.sampled_from([3, 5, 12, 24, 70]),
+    st.sampled_from([16, 64, 100]),
+    st.sampled_from([9, 384, 1000]),
+    st.booleans(),
+    targets(),
+)
+def test_a_reduction_reaches_every_element_of_another_array(width, rows, others, flipped, target):
+    rng = np.random.default_rng(0)
+    x, y = (rng.integers(-99, 99, (n, width)).astype("f4") for n in (rows, others))
+    x, y = (a.T.copy().T if flipped else a for a in (x, y))
+    exact(lambda x, y: (y - x.max(0), (y * x.sum(0)).min(0)), x, y, target=target)
+
+
+@pytest.mark.parametrize("target", ["own", "gpu"])
+@pytest.mark.parametrize("shapes", [((3, 8), (1001, 8)), ((20, 8), (70, 8)), ((40, 6), (40, 6))])
+def test_a_reduction_that_runs_inside_two_others(shapes, target):
+    def function(a, b):
+        d = ((a[:, None] - b[None]) ** 2).sum(-1)
+        return b[(d - d.min(0)).argmin(1)], d.min(0).sum() + d.min(1).sum()
+
+    rng = np.random.default_rng(0)
+    exact(function, *(small_values(rng, shape, "f4") for shape in shapes), target=target)
+
+
+@pytest.mark.parametrize(
+    ("shape", "value", "dtype"), [((5000, 64), 0.1, "f4"), ((100_003, 4), 1.7e9, "f4"), ((100_003, 4), 0.1, "f8")]
+)
+def test_a_variance_agrees_with_the_deviations_from_the_computed_mean(shape, value, dtype):
+    assert np.abs(jit(lambda x: standardise(x, 0))(np.full(shape, value, dtype))).max() <= 1.001
+    scores = jit(lambda x: (x - x.mean(0)) / x.std(0))(np.full(shape, value, dtype))
+    assert not np.isinf(scores).any()

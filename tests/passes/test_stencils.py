@@ -94,7 +94,7 @@ def test_several_steps_are_one_kernel(function, target):
 
 @pytest.mark.parametrize("target", [H100, ZEN], ids=["gpu", "cpu"])
 def test_a_long_chain_is_cut_with_a_reason_into_kernels_that_repeat(target, monkeypatch):
-    monkeypatch.setattr("plait.pipeline.roll", lambda graph, depth: graph)
+    monkeypatch.setattr("plait.pipeline.roll", lambda graph, *_: graph)
     low = lowered(lambda u: jacobi(u, 100), (2000, 3000), target=target)
     assert 4 <= len(low.kernels) <= 12
     assert len({kernel.name for kernel in low.kernels}) <= 3

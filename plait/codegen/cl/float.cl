@@ -1,5 +1,9 @@
 // Operations on float and double that C lacks, or leaves undefined somewhere.
 
+$T $fmod($T a, $T b) {
+    return fmod(a, b);
+}
+
 // A correctly rounded quotient, for other helpers.
 $T $quotient($T a, $T b) {
     return a / b;
@@ -7,13 +11,13 @@ $T $quotient($T a, $T b) {
 
 // The remainder takes the divisor's sign.
 $T $remainder($T a, $T b) {
-    $T rest = fmod(a, b);
+    $T rest = $fmod(a, b);
     return rest == 0 ? copysign(($T)0, b) : (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
 // floor(a / b) is one too many where the quotient rounds up to an integer, so the exact remainder goes first.
 $T $floor_divide($T a, $T b) {
-    $T rest = fmod(a, b), plain = $quotient(a, b), near = $quotient(a - rest, b);
+    $T rest = $fmod(a, b), plain = $quotient(a, b), near = $quotient(a - rest, b);
     near = (rest != 0) & ((rest < 0) != (b < 0)) ? near - 1 : near;
     $T whole = floor(near);
     whole = near - whole > 0.5f ? whole + 1 : whole;
