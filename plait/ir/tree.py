@@ -30,7 +30,8 @@ class Tree:
             return (self.cls or dict)(zip(self.keys, items, strict=True))
         if self.kind == "dataclass" and self.cls:
             return instance(self.cls, self.keys, items)
-        return (self.cls or collections.namedtuple(self.name, self.keys, rename=True))._make(items)
+        named: Any = self.cls or collections.namedtuple(self.name, self.keys, rename=True)
+        return named._make(items)
 
     def leaves(self, value: Any, path: str = "") -> Iterator[Any]:
         """The leaves of a value that is nested as this tree is. Raises TypeError if it is not."""

@@ -11,7 +11,7 @@ import numpy as np
 from plait.ir import build
 from plait.ir.formula import volume
 from plait.ir.graph import post_order
-from plait.ir.index import ZERO, Index, Point, Var, axes_of
+from plait.ir.index import Index, Point, Var, axes_of
 from plait.ir.node import Node
 from plait.ir.primitives import Cast, Reduce, Result
 from plait.passes.costs import SHORT, length_of
