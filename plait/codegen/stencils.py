@@ -15,6 +15,7 @@ from plait.codegen.memory import Tensor
 from plait.codegen.statements import Value
 from plait.codegen.terms import Env
 from plait.ir.formula import Term
+from plait.ir.graph import post_order
 from plait.ir.index import ZERO, Index, Var, flatten, unflatten
 from plait.ir.node import Node
 from plait.ir.schedule import Nest, Split, ceil_div
@@ -22,6 +23,8 @@ from plait.ir.stages import Window, origin, recalls, shifts, window_of, windows
 
 Part = tuple[Term, tuple[int, ...]]
 """A stage, at one position along its axes that have no window."""
+_CACHE_LINE = 64
+_WIDEST_PREFETCHED_STEP = 4
 _LINE = Var("line", 0)
 """In an environment, which of the lines that one step computes is meant."""
 
@@ -233,10 +236,34 @@ class CacheStencil(_Stencil):
             key = (binder.phase, *windows(binder).values()) if binder.kind == "tile" else ()
             sweeps.setdefault(key, []).append(binder)
         with self._slide(at) as (self.line, front):
-            for binders in sweeps.values():
+            for turn, binders in enumerate(sweeps.values()):
+                self.wanted = list(self._next_lines(front))[turn :: len(sweeps)]
                 early = self._window(binders[0], self.stream).width
                 with m.when(m.nonnegative(self.line + early + (self.sliding.unroll - 1))):
                     self._fill(binders, front)
+
+    def _next_lines(self, front: Index) -> Iterator[tuple[Term, Term, Index]]:
+        """What the next step is the first to read: each binder, load and row. The sweeps share their fetching."""
+        newest: dict[Node, tuple[Term, Term]] = {}
+        for binder in (*self.formula.stores, *reversed(self.stages)) if self.stream else ():
+            loads = [
+                t for t in post_order(binder.args, lambda t: () if t.kind == "tile" else t.args) if t.kind == "load"
+            ]
+            newest |= {t.param: (binder, t) for t in sorted(loads, key=lambda t: t.index[0].offset) if not t.args}
+        for line, (binder, load) in itertools.product(range(self.sliding.unroll), newest.values()):
+            yield binder, load, front + (self.sliding.unroll + line + self._window(binder, self.stream).high)
+
+    def _prefetch(self, slow: Mapping[Var, Index], firsts: Sequence[Index]) -> None:
+        for binder, load, row in self.wanted:
+            inside = {**slow, self.last: firsts[0]}
+            place = {axis: self.starts[axis] + at + self._window(binder, axis).low for axis, at in inside.items()}
+            _, env = next(self._points(binder, {**place, self.stream or self.last: row}, 0))
+            along = [var for var in load.free if window_of(var).row == self.last]
+            step = abs(load.index[0].stride(along[0]) or 1) if along else 0
+            if load.free <= env.keys() and step <= _WIDEST_PREFETCHED_STEP:
+                count = len(firsts) * self.plane[self.last].lanes * step
+                for offset in range(0, count, _CACHE_LINE // load.dtype.itemsize):
+                    memory.prefetch(self.m, self.tensors[load.param], load.index[0].substitute(env) + offset)
 
     def _span(self, binder: Term, row: Var) -> int:
         """How much of an axis a binder computes. A stage rounds that up to whole vectors."""
@@ -257,6 +284,7 @@ class CacheStencil(_Stencil):
     def _vectors(self, binders: Sequence[Term], row: Index, slow: Mapping[Var, Index], firsts: Sequence[Index]) -> None:
         m, lane = self.m, lane_index(self.plane[self.last].lanes)
         writes = []
+        self._prefetch(slow, firsts)
         for binder in binders:
             self.reader, points = binder, []
             for line, first in itertools.product(range(self.sliding.unroll), firsts):
