@@ -437,5 +437,5 @@ class _Scheduler:
     def _depth(self, family: Sequence[Term], copies: int) -> int:
         """Elements to take on each trip. A costly merge is spread over many, and a cheap one needs a few to overlap."""
         if any(binder.kind == "fold" and binder.param in ("sumexp", "moments") for binder in family):
-            return self.profile.unroll * (4 if copies == 1 and self.is_cpu else 2)
+            return self.profile.unroll * (4 if copies == len(family) == 1 and self.is_cpu else 2)
         return floor_power(self.profile.unroll / (copies if self.family == "pairwise" else math.sqrt(copies)))

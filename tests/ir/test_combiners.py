@@ -38,7 +38,7 @@ def apply(name, *operands):
 
 
 def test_every_combiner_is_tested_here():
-    assert set(COMBINERS) == {*UFUNCS, "argmax", "argmin", "sumexp", "moments"}
+    assert set(COMBINERS) == {*UFUNCS, "argmax", "argmin", "sumexp", "attend", "moments"}
 
 
 @pytest.mark.parametrize("name", UFUNCS)
@@ -91,3 +91,10 @@ def test_moments_do_not_cancel_on_a_large_offset(array, offset):
     np.testing.assert_allclose(np.ravel(run_primitive(Reduce("moments", (0,)), one, x, zero)), expected, 1e-6, 1e-9)
     states = [(one, np.array(value), zero) for value in x]
     np.testing.assert_allclose(COMBINERS["moments"].merge(apply, states), expected, 1e-6, 1e-9)
+
+
+@given(hnp.arrays(float, st.integers(1, 20), elements=st.floats(-30, 30)), st.sampled_from([0, 1e4]))
+def test_attend_weighs_values_by_the_softmax(scores, offset):
+    x, values = np.append(scores + offset, -np.inf), np.arange(1.0, len(scores) + 2)
+    _, total, weighted = run_primitive(Reduce("attend", (0,)), x, np.array(1.0), values)
+    np.testing.assert_allclose(weighted / total, np.average(values, weights=np.exp(x - x.max())), rtol=1e-12)
