@@ -1,5 +1,6 @@
 """Loops and branches in each of the ways that they run: in registers, in one work-group, and as launches."""
 
+from dataclasses import replace
 from unittest import mock
 
 import numpy as np
@@ -130,7 +131,14 @@ def test_regions_under_gpu_schedules(function, alone):
     run(function, "gpu", alone)
 
 
-@pytest.mark.parametrize("target", [H100, ZEN], ids=["gpu", "cpu"])
+PORTABLE = replace(H100, ptx=0)
+
+
+def test_nvidia_replays_a_loop_whose_work_items_share_arrays():
+    assert "repeat" in lowered(lambda x: mixing_state(plait, x), CASES[mixing_state], dtype=np.int64).explain()
+
+
+@pytest.mark.parametrize("target", [PORTABLE, ZEN], ids=["gpu", "cpu"])
 @pytest.mark.parametrize(
     ("function", "kind"),
     [(small_state, "recurrence"), (batch_of_states, "recurrence"), (collatz, "recurrence"), (mixing_state, "loop")],
@@ -142,8 +150,9 @@ def test_a_small_or_elementwise_loop_is_one_kernel(function, kind, target):
 
 
 def test_work_items_that_share_an_array_do_not_call_it_restrict():
-    low = lowered(lambda x: mixing_state(plait, x), CASES[mixing_state], dtype=np.int64)
-    assert not any("__restrict__ y" in kernel.source for kernel in low.kernels if kernel.name.startswith("loop"))
+    low = lowered(lambda x: mixing_state(plait, x), CASES[mixing_state], target=PORTABLE, dtype=np.int64)
+    (kernel,) = (kernel for kernel in low.kernels if kernel.name.startswith("loop"))
+    assert "__restrict__ y" not in kernel.source
 
 
 def test_a_large_carry_is_not_copied_on_each_trip():
