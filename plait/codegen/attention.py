@@ -22,8 +22,10 @@ from plait.ir.spec import FLOAT16
 class RunningSoftmax:
     """For each of some rows, the greatest score so far and the sum of the exponentials under it."""
 
-    def __init__(self, m: Machine, zeros: Sequence[Value], exponential: str = "exp") -> None:
+    def __init__(self, m: Machine, zeros: Sequence[Value], keys: int, exponential: str = "exp") -> None:
         self.m, self.exponential = m, exponential
+        self.share = 0.5 ** keys.bit_length() if exponential == "exp" else 1
+        """Scales the weights exactly, so that their sum stays below 1 and a weighted sum cannot overflow."""
         self.tops = [m.variable("top", m.widen(m.constant(-math.inf, z.dtype), z.lanes)) for z in zeros]
         self.totals = [m.variable("total", zero) for zero in zeros]
 
@@ -34,11 +36,14 @@ class RunningSoftmax:
             before = m.read(variable)
             top = m.apply("maximum", before, top)
             shifts.append(m.apply("where", m.apply("equal", top, -math.inf), 0, top))
-            factors.append(self.weight(before, shifts[-1]))
+            factors.append(self._power(before, shifts[-1]))
             m.assign(variable, top)
         return shifts, factors
 
     def weight(self, score: Value, shift: Value, scale: float = 1.0) -> Value:
+        return self.m.apply("multiply", self._power(score, shift, scale), self.share)
+
+    def _power(self, score: Value, shift: Value, scale: float = 1.0) -> Value:
         m = self.m
         power = (
             m.apply("subtract", score, shift)
@@ -82,7 +87,10 @@ class TiledAttention(TiledProduct):
         # float16's scores cannot overflow when they are scaled for the hardware's base-2 exponential.
         score, scale = _in_base_two(tiling.fold.args[0]) if tiling.dtype == FLOAT16 else (tiling.fold.args[0], 1.0)
         softmax = RunningSoftmax(
-            m, [m.constant(0, scoring.wide)] * len(scoring.rows), "exp2" if tiling.dtype == FLOAT16 else "exp"
+            m,
+            [m.constant(0, scoring.wide)] * len(scoring.rows),
+            keys.extent,
+            "exp2" if tiling.dtype == FLOAT16 else "exp",
         )
         with self.pipeline(keys.tiles, tiling.stages - 1, operands) as (step, (for_keys, for_values), chores):
             along = Axis(keys, step * keys.tile)
@@ -157,7 +165,7 @@ class CachedAttention(CachedProduct):
         self.pack(packed, query, env, queries, whole, depth.extent)
         with m.loop(Index(height)) as line:
             memory.store(m, mixed, [(line * across.tile + v, zeros[0]) for v in vectors])
-        softmax = RunningSoftmax(m, zeros)
+        softmax = RunningSoftmax(m, zeros, keys.extent)
         with m.loop(Index(keys.tiles)) as step:
             along = Axis(keys, step * keys.tile)
             tops = [m.variable("top", m.read(top)) for top in softmax.tops]

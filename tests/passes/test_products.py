@@ -180,3 +180,10 @@ def test_a_refused_tensor_core_kernel_falls_back_to_the_portable_tier(monkeypatc
     a = np.random.default_rng(0).integers(-2, 3, (192, 320)).astype("f2")
     exact(lambda a: a @ a.T - 5, a, target="mma")
     assert "portable ones take its place" in caplog.text
+
+
+@pytest.mark.parametrize("target", ["own", "gpu"])
+def test_attention_does_not_overflow_on_large_values(target):
+    rng = np.random.default_rng(0)
+    q, k = (rng.standard_normal((2, n, 32), "f4") / 10 for n in (64, 300))
+    accurate(attention, q, k, rng.uniform(1e37, 2e37, (2, 300, 32)).astype("f4"), target=target)
