@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+WARP = 32
+"""Work-items that NVIDIA runs in step. Schedules for other GPUs use it as a width that suits them too."""
+
 
 @dataclass(frozen=True)
 class Target:

@@ -13,11 +13,11 @@ from plait.ir.formula import Formula, Term, volume
 from plait.ir.index import Var
 from plait.ir.schedule import Loops, Schedule, Split, ceil_div
 from plait.ir.stages import origin, windows
+from plait.ir.target import WARP
 from plait.passes.halos import stream_of
 from plait.passes.profiles import Profile
 from plait.passes.sizing import ceil_power, cpu_lanes, floor_power, outruns_cache, wanted_groups
 
-_WARP = 32
 _WARM_UP_SHARE = 8
 """A stretch of the sliding axis is this many times as long as the steps that only fill the lines."""
 
@@ -44,7 +44,10 @@ def schedule(formula: Formula, profile: Profile) -> Schedule:
 
 def _sliding(formula: Formula, row: Var, width: int, groups: int, size: int, planes: bool, profile: Profile) -> Split:
     if profile.target.is_cpu:
-        unroll = 1 if planes else min(profile.unroll, floor_power(1024 / len(formula.terms)))
+        # Channels that are written out take registers that more lines would need.
+        has_channels = len(formula.rows) > len(windows(formula.of_kind("tile")[0]))
+        most = max(profile.unroll // 2, 1) if has_channels else profile.unroll
+        unroll = 1 if planes else min(most, floor_power(1024 / len(formula.terms)))
         stretches = ceil_div(wanted_groups(formula, profile), groups)
         stretches = min(
             stretches, max(row.extent // (2 * _WARM_UP_SHARE * width), profile.target.compute_units // groups)
@@ -96,9 +99,9 @@ def _in_registers(formula: Formula, plane: list[Var], widths: dict[Var, int], pr
     budget = min(2 * profile.group_size, target.max_work_group)
     if not slow:
         alone = target.ptx and stream_of(widths)
-        split = tiling(last, lanes, _WARP if alone else profile.group_size // (2 if stream_of(widths) else 1), 1)
-        return (replace(split, threads=_WARP) if alone and split.threads < _WARP else split,)
-    splits = [tiling(last, lanes, _WARP // 2 if widths[last] else 4, 1)]
+        split = tiling(last, lanes, WARP if alone else profile.group_size // (2 if stream_of(widths) else 1), 1)
+        return (replace(split, threads=WARP) if alone and split.threads < WARP else split,)
+    splits = [tiling(last, lanes, WARP // 2 if widths[last] else 4, 1)]
     for position, row in enumerate(reversed(slow)):
         spacing = splits[0].threads * splits[0].spacing
         splits.insert(0, tiling(row, 1, int((budget // spacing) ** (1 / (len(slow) - position))), spacing))
