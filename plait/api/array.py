@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 import operator
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any
@@ -15,7 +14,7 @@ from numpy.typing import DTypeLike
 from plait.api import strides
 from plait.api.strides import Host
 from plait.ir.signature import ArrayType, memory_order
-from plait.ir.spec import DType, Layout, Shape
+from plait.ir.spec import DType, Layout, Shape, Shaped
 from plait.runtime import interop, transfer
 from plait.runtime.devices import Device, find_device
 from plait.runtime.storage import Storage
@@ -47,7 +46,7 @@ def form_of(
     return Form(device, ArrayType(dtype, strides.tidy(layout), span, None, scalar, writeable))
 
 
-class Array(NDArrayOperatorsMixin):
+class Array(Shaped, NDArrayOperatorsMixin):
     """An array on a device, whose contents may still be on their way. NumPy's operators and functions work on it.
 
     Each operation outside `plait.jit` is a small jitted function of its own.
@@ -66,22 +65,6 @@ class Array(NDArrayOperatorsMixin):
     @property
     def dtype(self) -> DType:
         return self.form.type.dtype
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    @property
-    def itemsize(self) -> int:
-        return self.dtype.itemsize
-
-    @property
-    def nbytes(self) -> int:
-        return self.size * self.itemsize
 
     @property
     def strides(self) -> tuple[int, ...]:

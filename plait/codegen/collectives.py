@@ -13,8 +13,8 @@ from plait.codegen.statements import Value
 from plait.ir.index import Index
 from plait.ir.schedule import Split
 from plait.ir.spec import INT32, DType
+from plait.ir.target import WARP
 
-WARP = 32
 _WIDEST_ROUND = 8
 State = tuple[Value, ...]
 Merge = Callable[[Sequence[State]], State]

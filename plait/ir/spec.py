@@ -87,3 +87,33 @@ class Layout(NamedTuple):
     @staticmethod
     def dense(shape: Shape) -> Layout:
         return Layout(shape, dense_strides(shape))
+
+
+class Shaped:
+    """The attributes of an ndarray that follow from its shape and dtype."""
+
+    __slots__ = ()
+
+    @property
+    def shape(self) -> Shape:
+        raise NotImplementedError
+
+    @property
+    def dtype(self) -> DType:
+        raise NotImplementedError
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.itemsize

@@ -15,6 +15,7 @@ from dataclasses import replace
 from plait.ir.formula import Formula, Term, inside, volume, walk
 from plait.ir.index import Var
 from plait.ir.schedule import Loops, Schedule, Split, ceil_div
+from plait.ir.target import WARP
 from plait.passes.accesses import Access, Run, accesses, code_size, heaviest, instructions, nested, runs
 from plait.passes.costs import SHORT, TINY
 from plait.passes.profiles import Profile
@@ -31,7 +32,6 @@ from plait.passes.sizing import (
     wanted_groups,
 )
 
-_WARP = 32
 _MOST_CODE = 768
 """Terms in one trip of a loop, beyond which unrolling costs more compile time than it saves."""
 
@@ -284,7 +284,7 @@ class _Scheduler:
             return (Split(slow),) * bool(slow) + (Split(last, lanes, unroll),)
         total = volume(everything) // lanes
         idle = self.profile.busy * self.profile.group_size / total if top else threads / total
-        team = min(ceil_power(idle), floor_power(length / 4), max(threads // _WARP, 1))
+        team = min(ceil_power(idle), floor_power(length / 4), max(threads // WARP, 1))
         wide = min(threads // team, total if top else floor_power(total))
         # A team of any size will do, unless several teams share the work-group.
         if total <= threads // 2 and (top or threads * spacing >= self.size):

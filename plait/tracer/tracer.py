@@ -14,7 +14,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from plait.errors import SideEffectError, TracedBranchError
 from plait.ir.node import Node
-from plait.ir.spec import DType, Layout, Shape, Spec
+from plait.ir.spec import DType, Layout, Shape, Shaped, Spec
 from plait.tracer import layouts
 from plait.tracer.dispatch import Symbolic, dispatch
 from plait.tracer.known import FIXED, UNKNOWN
@@ -75,7 +75,7 @@ class ArrayLike(Symbolic, NDArrayOperatorsMixin):
     __copy__ = __deepcopy__
 
 
-class Tracer(ArrayLike):
+class Tracer(Shaped, ArrayLike):
     __slots__ = ("layout", "memory", "scalar", "writeable")
 
     def __init__(self, memory: Base, layout: Layout, scalar: bool = False, writeable: bool = True) -> None:
@@ -150,22 +150,6 @@ class Tracer(ArrayLike):
     @property
     def dtype(self) -> DType:
         return self.memory.node.dtype
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    @property
-    def itemsize(self) -> int:
-        return self.dtype.itemsize
-
-    @property
-    def nbytes(self) -> int:
-        return self.size * self.itemsize
 
     @property
     def strides(self) -> tuple[int, ...]:
