@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from plait.ir.spec import Shaped
 from plait.tracer.dispatch import IMPLEMENTATIONS, LATE, ON_COMPLEX
 from plait.tracer.surface.python import REPLACEMENTS
 from plait.tracer.tracer import SAME_AS_FUNCTIONS, Tracer
@@ -61,7 +62,7 @@ def table() -> str:
         if isinstance(value, np.ufunc) and value.reduce in IMPLEMENTATIONS:
             rows["Ufuncs with `reduce`, `accumulate`, `reduceat` and `at`"].append(name)
     for name, value in _public(np.ndarray):
-        if SAME_AS_FUNCTIONS.get(name, value) in IMPLEMENTATIONS or name in vars(Tracer):
+        if SAME_AS_FUNCTIONS.get(name, value) in IMPLEMENTATIONS or name in {*vars(Tracer), *vars(Shaped)}:
             rows["Members of `ndarray`"].append(name)
     own = [(name, value) for name, value in _public(np) if value in ON_COMPLEX and name == value.__name__]
     rows["With complex arrays"] = [name for name, value in own if _topic(ON_COMPLEX[value]) != _TOPICS["borrowed"]]
