@@ -10,7 +10,11 @@ from dataclasses import dataclass
 import numpy as np
 from hypothesis import strategies as st
 
-from plait.ir.spec import DTYPES
+from plait.ir import spec
+from plait.ir.spec import as_dtype, is_float
+
+BFLOAT16 = as_dtype("bfloat16")
+DTYPES = (*spec.DTYPES, BFLOAT16)
 
 dtypes = st.sampled_from(DTYPES)
 seeds = st.integers(0, 2**32 - 1)
@@ -24,7 +28,7 @@ def special_values(dtype):
     """The values of a dtype at which operations most often go wrong."""
     if dtype.kind == "b":
         return np.array([False, True])
-    if dtype.kind == "f":
+    if is_float(dtype):
         limits = np.finfo(dtype)
         sizes = np.array([0, 0.5, 1, 1.5, 2, 3, 100, np.inf, limits.max, limits.tiny, limits.smallest_subnormal], dtype)
         return np.concatenate([sizes, -sizes, np.array([np.nan], dtype)])

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import DTypeLike
 
-from plait.api import strides
+from plait.api import dlpack, strides
 from plait.api.strides import Host
 from plait.ir.signature import ArrayType, memory_order
 from plait.ir.spec import DType, Layout, Shape, Shaped
@@ -121,10 +121,10 @@ class Array(Shaped, NDArrayOperatorsMixin):
         if copy is False and self.storage.host is None:
             raise BufferError(f"The memory of {self.device!r} cannot be shared through DLPack. Use to_pyopencl().")
         if copy or self.storage.host is None:
-            return np.asarray(self).__dlpack__(**keywords)
+            return dlpack.export(np.asarray(self), **keywords)
         shared = strides.view_of(interop.export_host(self.storage).view(self.dtype), self.form.type.layout)
         shared.flags.writeable = self.form.type.writeable
-        return shared.__dlpack__(**keywords)
+        return dlpack.export(shared, **keywords)
 
     def to_pyopencl(self) -> Any:
         """A `pyopencl.array.Array` in the same memory, once that holds the contents."""

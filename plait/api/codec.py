@@ -17,7 +17,7 @@ import plait.ir
 from plait.ir.graph import Graph
 from plait.ir.index import Index
 from plait.ir.node import Node
-from plait.ir.spec import Extent
+from plait.ir.spec import Extent, as_dtype
 
 
 class UnknownRecordError(ValueError):
@@ -56,7 +56,7 @@ _WHOLES: dict[str, Any] = {
     "float": lambda hex: float.fromhex(hex),
     "bytes": lambda hex: bytes.fromhex(hex),
     "frozenset": lambda items: frozenset(items),
-    "dtype": lambda name: np.dtype(name),
+    "dtype": lambda name: as_dtype(name),
     "Index": lambda offset, terms: Index(offset, dict(terms)),
     "Extent": lambda exact: Extent(exact),
     "Node": lambda op, args, source: Node(op, *args, source=source),

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from plait.api import strides
+from plait.api import dlpack, strides
 from plait.api.array import Array, form_of
 from plait.api.strides import Host
 from plait.ir.spec import DType, Layout, Spec
@@ -62,7 +62,7 @@ def _as_numpy(source: Any) -> Host:
         return source
     if hasattr(source, "__dlpack__"):
         try:
-            return np.from_dlpack(source)
+            return dlpack.receive(source)
         except (BufferError, RuntimeError) as error:
             raise BufferError(f"Only host memory can be imported through DLPack: {error}") from error
     try:

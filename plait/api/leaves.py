@@ -9,14 +9,24 @@ from numpy.lib.array_utils import byte_bounds
 from plait.api import strides
 from plait.api.array import Array
 from plait.errors import UnsupportedError
-from plait.ir.signature import ARRAY_DTYPES, ArrayType
+from plait.ir.signature import ArrayType, is_scalar_type
 from plait.ir.spec import Spec
 from plait.runtime.devices import Device
 from plait.tracer import static_key
 
-NUMPY_SCALARS = frozenset(cls for cls in np.sctypeDict.values() if np.dtype(cls) in ARRAY_DTYPES)
-FREE_SCALARS = NUMPY_SCALARS | {int, float}
-"""The types of scalar that a trace serves whatever their values."""
+
+class _ScalarTypes:
+    """NumPy's scalars, which bfloat16 joins whenever ml_dtypes is imported, and some other types."""
+
+    def __init__(self, *others: type) -> None:
+        self._others = others
+
+    def __contains__(self, cls: Any) -> bool:
+        return cls in self._others or is_scalar_type(cls)
+
+
+NUMPY_SCALARS, FREE_SCALARS = _ScalarTypes(), _ScalarTypes(int, float)
+"""The second are the types of scalar that a trace serves whatever their values."""
 
 
 def key_of(leaf: Any) -> Hashable:
@@ -26,7 +36,7 @@ def key_of(leaf: Any) -> Hashable:
         return leaf.form.key
     if cls is np.ndarray or cls is np.memmap:
         return leaf.shape, leaf.strides, leaf.dtype, leaf.flags.writeable
-    return cls if cls in FREE_SCALARS else static_key(leaf)
+    return cls if cls is float or cls is int or cls in NUMPY_SCALARS else static_key(leaf)
 
 
 def describe(leaf: Any) -> Any:

@@ -1,5 +1,6 @@
 """Between NumPy's strided arrays and the flat memory that a program reads."""
 
+import functools
 import math
 from typing import Any
 
@@ -8,7 +9,7 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from plait.errors import UnsupportedError
-from plait.ir.signature import ARRAY_DTYPES, ArrayType, memory_order
+from plait.ir.signature import DTYPE_ADVICE, ArrayType, is_array_dtype, memory_order
 from plait.ir.spec import DType, Layout
 
 Host = NDArray[Any]
@@ -16,11 +17,15 @@ Host = NDArray[Any]
 
 def native(dtype: DType) -> DType:
     """The dtype in the machine's byte order, if Plait has it."""
-    if (found := dtype.newbyteorder("=")) not in ARRAY_DTYPES:
-        raise UnsupportedError(
-            f"An array of {dtype} is not supported.", "Use bool, an integer type, float16, float32 or float64."
-        )
-    return ARRAY_DTYPES[ARRAY_DTYPES.index(found)]
+    if not is_array_dtype(dtype.newbyteorder("=")):
+        raise UnsupportedError(f"An array of {dtype} is not supported.", DTYPE_ADVICE)
+    return _canonical(dtype)
+
+
+@functools.cache
+def _canonical(dtype: DType) -> DType:
+    """One object for equal dtypes, such as C's `long` and `long long`."""
+    return np.dtype(dtype.name)
 
 
 def reach(layout: Layout) -> tuple[int, int]:

@@ -8,7 +8,7 @@ import numpy as np
 from plait.codegen.ctext import IDENTITY, Code, call, convert, register_dtype, signed, storage_dtype, swizzle, type_name
 from plait.codegen.library import at_native_width, defines, expand
 from plait.ir.elementwise import OPERATIONS, Operation
-from plait.ir.spec import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, DType
+from plait.ir.spec import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, DType, is_float, is_half, kind_of
 from plait.ir.target import Target
 
 __all__ = [
@@ -52,33 +52,35 @@ def operation(name: str, dtype: DType, lanes: int, target: Target, precision: st
             return convert(dtype, row.result, lanes).of(code)
         name = type_name(dtype, lanes)
         return Code(f"(({name}){{0}})" if lanes == 1 else f"as_{name}({{0}})").of(code)
-    if dtype == FLOAT16 and row.rounds and row.result is None:
-        return cast(FLOAT32, FLOAT16, lanes, target).of(code)
+    if is_half(dtype) and row.rounds and row.result is None:
+        return cast(FLOAT32, dtype, lanes, target).of(code)
     return code
 
 
 @cache
-def unrounded(name: str, lanes: int, target: Target, precision: str) -> Code:
-    """An operation on float16 values, whose result is still to be rounded from float32."""
-    return _formula(OPERATIONS[name], FLOAT16, lanes, target, precision)
+def unrounded(name: str, dtype: DType, lanes: int, target: Target, precision: str) -> Code:
+    """An operation on halves, whose result is still to be rounded from float32."""
+    return _formula(OPERATIONS[name], dtype, lanes, target, precision)
 
 
 @cache
-def packed(name: str, lanes: int, target: Target) -> Code | None:
-    """An operation on the bits of float16 values, if the target has it."""
-    return (
-        expand(call(f"${name}_packed", 2), FLOAT16, lanes, target)
-        if defines(f"{name}_packed", FLOAT16, target)
-        else None
-    )
+def packed(name: str, dtype: DType, lanes: int, target: Target) -> Code | None:
+    """An operation on the bits of halves, if the target has it."""
+    helper = f"{name}_packed_{_word(dtype)}"
+    return expand(call(f"${helper}", 2), dtype, lanes, target) if defines(helper, dtype, target) else None
+
+
+def _word(half: DType) -> str:
+    """How the names of its helpers end."""
+    return "half" if half == FLOAT16 else "bfloat"
 
 
 def _formula(row: Operation, dtype: DType, lanes: int, target: Target, precision: str) -> Code:
     """A call of the helper that bears the operation's name, if this target has one, or else the row's own C."""
-    for suffix in ("_half",) * (dtype == FLOAT16) + _SUFFIXES[precision]:
+    for suffix in (f"_{_word(dtype)}",) * is_half(dtype) + _SUFFIXES[precision]:
         if defines(row.name + suffix, dtype, target):
             return expand(call(f"${row.name}{suffix}", len(row.operands)), dtype, lanes, target)
-    text = next(text for kinds, text in row.c.items() if dtype.kind in kinds)
+    text = next(text for kinds, text in row.c.items() if kind_of(dtype) in kinds)
     if row.approximate:
         return at_native_width(row.name, text, len(row.operands), dtype, lanes, target)
     is_call = re.fullmatch(r"\$?\w+\([^()]*\)", text)
@@ -96,12 +98,12 @@ def cast(source: DType, to: DType, lanes: int, target: Target) -> Code:
         return operation("not_equal", source, lanes, target).of(IDENTITY, zero)
     if source == BOOL:
         return convert(INT32, register_dtype(to), lanes).of(IDENTITY if lanes == 1 else Code("(-{0})"))
-    if to == FLOAT16:
-        single = (
-            expand("$round_to_odd({0})", source, lanes, target) if source == FLOAT64 else convert(held, FLOAT32, lanes)
-        )
+    if is_half(to):
+        # An integer that float32 cannot hold is beyond the range of float16.
+        twice = source == FLOAT64 or (to != FLOAT16 and source.kind in "iu" and source.itemsize >= INT32.itemsize)
+        single = expand("$round_to_odd({0})", source, lanes, target) if twice else convert(held, FLOAT32, lanes)
         return from_storage(to, lanes, target).of(to_storage(to, lanes, target)).of(single)
-    if source.kind == "f" and to.kind != "f":
+    if is_float(source) and not is_float(to):
         through = to if to.itemsize >= INT32.itemsize else INT32
         return convert(through, to, lanes).of(expand(f"$to_{type_name(through)}({{0}})", source, lanes, target))
     return convert(held, to, lanes)
@@ -156,8 +158,8 @@ def lane(dtype: DType, lanes: int, k: int) -> Code:
 @cache
 def from_storage(dtype: DType, lanes: int, target: Target) -> Code:
     """A value as kernels hold it, from its stored form. Any nonzero byte is True."""
-    if dtype == FLOAT16:
-        return _convert_half("$from_half({0})", storage_dtype(dtype), lanes, target)
+    if is_half(dtype):
+        return _convert_half("from", dtype, lanes, target)
     if dtype == BOOL:
         return Code("({0} != 0)").of(convert(storage_dtype(BOOL), INT32, lanes))
     return IDENTITY
@@ -165,16 +167,17 @@ def from_storage(dtype: DType, lanes: int, target: Target) -> Code:
 
 @cache
 def to_storage(dtype: DType, lanes: int, target: Target) -> Code:
-    if dtype == FLOAT16:
-        return _convert_half("$to_half({0})", dtype, lanes, target)
+    if is_half(dtype):
+        return _convert_half("to", dtype, lanes, target)
     return cast(BOOL, storage_dtype(BOOL), lanes, target) if dtype == BOOL else IDENTITY
 
 
-def _convert_half(text: str, source: DType, lanes: int, target: Target) -> Code:
-    if lanes == 1 and target.is_cpu:
+def _convert_half(way: str, dtype: DType, lanes: int, target: Target) -> Code:
+    if dtype == FLOAT16 and lanes == 1 and target.is_cpu:
         # PoCL converts a scalar in software, and Intel's runtime makes each conversion wait for the one before.
-        return lane(source, 4, 0).of(_convert_half(text, source, 4, target).of(broadcast(source, 4)))
-    return expand(text, FLOAT16, lanes, target)
+        source = dtype if way == "to" else storage_dtype(dtype)
+        return lane(dtype, 4, 0).of(_convert_half(way, dtype, 4, target).of(broadcast(source, 4)))
+    return expand(f"${way}_{_word(dtype)}({{0}})", dtype, lanes, target)
 
 
 @cache

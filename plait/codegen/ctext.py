@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plait.ir.spec import BOOL, FLOAT16, FLOAT32, INT32, DType
+from plait.ir.spec import BOOL, INT32, DType, is_half, wide_dtype
 
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}
 _FLOATS = {4: "float", 8: "double"}
@@ -31,12 +31,12 @@ IDENTITY = Code("{0}")
 
 def register_dtype(dtype: DType) -> DType:
     """How a kernel holds a value. True is 1 in a scalar and -1 in a vector, as OpenCL's comparisons give it."""
-    return {BOOL: INT32, FLOAT16: FLOAT32}.get(dtype, dtype)
+    return INT32 if dtype == BOOL else wide_dtype(dtype)
 
 
 def storage_dtype(dtype: DType) -> DType:
     """The element type of buffers and by-value parameters."""
-    return unsigned(dtype) if dtype in (BOOL, FLOAT16) else dtype
+    return unsigned(dtype) if dtype == BOOL or is_half(dtype) else dtype
 
 
 def signed(dtype: DType) -> DType:

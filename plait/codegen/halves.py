@@ -1,7 +1,7 @@
-"""float16 values, which are held as float32 and remember the bits that they came from.
+"""float16 and bfloat16 values, which are held as float32 and remember the bits that they came from.
 
 So a value that is only moved is never converted, and keeps even a NaN's sign. Where the device has arithmetic on pairs
-of float16, chains of it stay in bits too. Conversions that nothing uses are dropped with all other dead code.
+of halves, chains of it stay in bits too. Conversions that nothing uses are dropped with all other dead code.
 """
 
 from __future__ import annotations
@@ -9,15 +9,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from plait.codegen import arithmetic
 from plait.codegen.ctext import storage_dtype
 from plait.codegen.statements import Value
 from plait.codegen.vectors import Vectors
 from plait.ir.elementwise import OPERATIONS
-from plait.ir.spec import FLOAT16, FLOAT32, DType
+from plait.ir.spec import FLOAT32, DType, is_half
 from plait.ir.target import Target
 
-_BITS = storage_dtype(FLOAT16)
+_BITS = np.dtype(np.uint16)
 _SIGN = 0x8000
 
 
@@ -38,28 +40,28 @@ class Halves(Vectors):
         return self.emit(code, value, dtype=storage_dtype(value.dtype), lanes=value.lanes)
 
     def _known_bits(self, value: Value) -> Value | None:
-        if value.dtype == FLOAT16 and value.number is not None:
+        if is_half(value.dtype) and value.number is not None:
             return self.constant(value.number.view(_BITS), _BITS)
         bits = self._bits.get(value)
         return bits if bits and bits.scope.open else None
 
     def _remember(self, value: Value, bits: Value) -> Value:
-        if value.dtype == FLOAT16:
+        if is_half(value.dtype):
             self._bits[value] = bits
         return value
 
     def cast(self, value: Value, dtype: DType) -> Value:
-        if (value.dtype, dtype) != (FLOAT32, FLOAT16):
+        if value.dtype != FLOAT32 or not is_half(dtype):
             return super().cast(value, dtype)
-        code = arithmetic.to_storage(FLOAT16, value.lanes, self.target)
-        return self.loaded(self.emit(code, value, dtype=_BITS, lanes=value.lanes), FLOAT16)
+        code = arithmetic.to_storage(dtype, value.lanes, self.target)
+        return self.loaded(self.emit(code, value, dtype=_BITS, lanes=value.lanes), dtype)
 
     def operate(self, name: str, values: Sequence[Value], dtype: DType, precision: str) -> Value:
-        if dtype != FLOAT16:
+        if not is_half(dtype):
             return super().operate(name, values, dtype, precision)
         row, lanes = OPERATIONS[name], values[0].lanes
-        if packed := arithmetic.packed(name, lanes, self.target):
-            return self.loaded(self.emit(packed, *map(self.stored, values), dtype=_BITS, lanes=lanes), FLOAT16)
+        if packed := arithmetic.packed(name, dtype, lanes, self.target):
+            return self.loaded(self.emit(packed, *map(self.stored, values), dtype=_BITS, lanes=lanes), dtype)
         if name == "signbit":
             return self.apply("greater_equal", self.stored(values[0]), _SIGN)
         if name == "copysign":
@@ -67,16 +69,16 @@ class Halves(Vectors):
                 self.apply("bitwise_and", self.stored(v), mask)
                 for v, mask in zip(values, (_SIGN - 1, _SIGN), strict=True)
             )
-            return self.loaded(self.apply("bitwise_or", *parts), FLOAT16)
+            return self.loaded(self.apply("bitwise_or", *parts), dtype)
         if row.rounds and row.result is None:
-            code = arithmetic.unrounded(name, lanes, self.target, precision)
-            return self.cast(self.emit(code, *values, dtype=FLOAT32, lanes=lanes), FLOAT16)
+            code = arithmetic.unrounded(name, dtype, lanes, self.target, precision)
+            return self.cast(self.emit(code, *values, dtype=FLOAT32, lanes=lanes), dtype)
         result = super().operate(name, values, dtype, precision)
         return self._moved(result, values[1:], self.apply, "where", values[0]) if name == "where" else result
 
     def _moved(self, result: Value, operands: Sequence[Value], move: Any, *first: Any) -> Value:
         """`result`, whose bits are those of `operands` after the same `move`."""
-        bits = [self._known_bits(operand) for operand in operands] if result.dtype == FLOAT16 else [None]
+        bits = [self._known_bits(operand) for operand in operands] if is_half(result.dtype) else [None]
         return result if None in bits else self._remember(result, move(*first, *bits))
 
     def widen(self, value: Value, lanes: int) -> Value:

@@ -21,7 +21,7 @@ from plait.ir.index import Index, Point, unflatten
 from plait.ir.node import Node
 from plait.ir.routines import AXES, STEPS, identity
 from plait.ir.schedule import Nest, Split
-from plait.ir.spec import DType
+from plait.ir.spec import DType, is_float
 
 _WIDEST_ROUND = 8
 
@@ -31,7 +31,7 @@ def sort_key(m: Machine, value: Value) -> Value:
     dtype, stored = unsigned(value.dtype), m.stored(value)
     bits = m.emit(Code(f"as_{type_name(dtype, value.lanes)}({{0}})"), stored, dtype=dtype, lanes=value.lanes)
     middle = 1 << (8 * dtype.itemsize - 1)
-    if value.dtype.kind != "f":
+    if not is_float(value.dtype):
         return m.apply("bitwise_xor", bits, middle) if value.dtype.kind == "i" else bits
     size, infinity = m.apply("bitwise_and", bits, middle - 1), np.array(np.inf, value.dtype).view(dtype)
     key = m.apply(

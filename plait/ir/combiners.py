@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from plait.ir.spec import DType
+from plait.ir.spec import DType, is_float
 
 Apply = Callable[..., Any]
 State = tuple[Any, ...]
@@ -31,11 +31,11 @@ class Combiner:
 
 
 def _lowest(dtype: DType) -> Any:
-    return -np.inf if dtype.kind == "f" else np.iinfo(dtype).min
+    return -np.inf if is_float(dtype) else np.iinfo(dtype).min
 
 
 def _highest(dtype: DType) -> Any:
-    return np.inf if dtype.kind == "f" else np.iinfo(dtype).max
+    return np.inf if is_float(dtype) else np.iinfo(dtype).max
 
 
 def _zero(dtype: DType) -> int:

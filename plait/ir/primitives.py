@@ -13,7 +13,19 @@ from plait.ir.combiners import COMBINERS
 from plait.ir.elementwise import OPERATIONS
 from plait.ir.index import Index, Point
 from plait.ir.node import Counters, IRError, Primitive, require
-from plait.ir.spec import DTYPES, FLOAT16, FLOAT32, DType, Extent, Shape, Spec, as_index
+from plait.ir.spec import (
+    FLOAT16,
+    FLOAT32,
+    DType,
+    Extent,
+    Shape,
+    Spec,
+    as_index,
+    is_bfloat16,
+    is_element,
+    is_half,
+    kind_of,
+)
 
 Array = NDArray[Any]
 
@@ -46,7 +58,7 @@ class Input(Primitive):
     kind: str = "array"
 
     def infer(self, *args: Spec) -> tuple[Spec, ...]:
-        require(self.spec.dtype in DTYPES, f"there is no dtype {self.spec.dtype}")
+        require(is_element(self.spec.dtype), f"there is no dtype {self.spec.dtype}")
         require(self.kind in ("array", "constant") or (self.kind, self.spec.shape) == ("scalar", ()), "bad input kind")
         return (self.spec,)
 
@@ -70,7 +82,7 @@ class Literal(Primitive):
         return np.frombuffer(self.bits, self.dtype)[0]
 
     def infer(self, *args: Spec) -> tuple[Spec, ...]:
-        require(self.dtype in DTYPES and len(self.bits) == self.dtype.itemsize, "a literal is one number")
+        require(is_element(self.dtype) and len(self.bits) == self.dtype.itemsize, "a literal is one number")
         return (Spec((), self.dtype),)
 
     def evaluate(self, counters: Counters, *args: Array) -> Any:
@@ -107,7 +119,7 @@ class Elementwise(Primitive):
         row = OPERATIONS[self.name]
         common = args[row.operands.index(None)].dtype
         expected = [common if fixed is None else fixed for fixed in row.operands]
-        if common.kind not in row.kinds or [arg.dtype for arg in args] != expected:
+        if kind_of(common) not in row.kinds or [arg.dtype for arg in args] != expected:
             raise IRError(f"{self.name} does not take {', '.join(map(str, args))}")
         return (Spec(broadcast_shape(args), common if row.result is None else row.result),)
 
@@ -130,7 +142,7 @@ class Cast(Primitive):
 
     def infer(self, *args: Spec) -> tuple[Spec, ...]:
         (operand,) = args
-        require(self.dtype in DTYPES, f"there is no dtype {self.dtype}")
+        require(is_element(self.dtype), f"there is no dtype {self.dtype}")
         return (Spec(operand.shape, self.dtype),)
 
     def evaluate(self, counters: Counters, *args: Array) -> Any:
@@ -236,7 +248,7 @@ class Gather(Primitive):
 class Reduce(Primitive):
     """A row of `COMBINERS` over `axes`, which stay with extent 1. One operand and one result per value of its state.
 
-    The operands broadcast. None is float16: accumulate that in float32.
+    The operands broadcast. None is a half: accumulate that in float32.
     """
 
     combiner: str
@@ -245,7 +257,7 @@ class Reduce(Primitive):
     def infer(self, *args: Spec) -> tuple[Spec, ...]:
         shape = broadcast_shape(args)
         require(len(args) == len(COMBINERS[self.combiner].identity), "a reduction takes its combiner's whole state")
-        require(all(arg.dtype != FLOAT16 for arg in args), "a reduction does not accumulate in float16")
+        require(not any(is_half(arg.dtype) for arg in args), "a reduction does not accumulate in float16 or bfloat16")
         require(self.axes == tuple(a for a in range(len(shape)) if a in self.axes), "axes are in range and in order")
         kept = tuple(1 if axis in self.axes else n for axis, n in enumerate(shape))
         return tuple(Spec(kept, arg.dtype) for arg in args)
@@ -290,6 +302,7 @@ class Contraction(Primitive):
     def infer(self, *args: Spec) -> tuple[Spec, ...]:
         a, b = args
         require(a.dtype == b.dtype and a.dtype.kind != "b", "a contraction multiplies numbers of one dtype")
+        require(not is_bfloat16(a.dtype), "a contraction takes bfloat16 as float32, as NumPy's matmul does")
         require(
             all(len(set(labels)) == len(labels) for labels in (self.left, self.right, self.result)), "repeated label"
         )

@@ -15,7 +15,7 @@ from plait.ir.elementwise import OPERATIONS
 from plait.ir.index import axes_of
 from plait.ir.node import Counters, Node, Routine, Source, require
 from plait.ir.primitives import Array, Gather, Iota
-from plait.ir.spec import BOOL, FLOAT16, INT32, INT64, Shape, Spec
+from plait.ir.spec import BOOL, INT32, INT64, Shape, Spec, is_half
 
 STEPS = {
     "sum": "add",
@@ -36,7 +36,7 @@ AXES = ("line", "along", "column")
 def _require_combiner(combiner: str, operand: Spec) -> None:
     require(combiner in STEPS, f"{combiner} is not a combiner of single values")
     require(operand.dtype.kind in OPERATIONS[STEPS[combiner]].kinds, f"{combiner} does not take {operand}")
-    require(operand.dtype != FLOAT16, "float16 is accumulated in float32")
+    require(not is_half(operand.dtype), "float16 and bfloat16 are accumulated in float32")
 
 
 @dataclass(frozen=True)

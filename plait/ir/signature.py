@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import builtins
 import dataclasses
+import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -23,11 +24,22 @@ import numpy as np
 
 from plait.errors import explained
 from plait.ir.node import Source
-from plait.ir.spec import DTYPES, DType, Layout, Spec
+from plait.ir.spec import DType, Layout, Spec, as_dtype, is_element
 from plait.ir.tree import Tree
 
-ARRAY_DTYPES = (*DTYPES, np.dtype(np.complex64), np.dtype(np.complex128))
-"""The dtypes of arguments and results. The graph holds a complex array as a real one with a last axis of 2."""
+_COMPLEX = np.dtype(np.complex64), np.dtype(np.complex128)
+DTYPE_ADVICE = "Use bool, an integer type, float16, bfloat16, float32 or float64."
+
+
+def is_array_dtype(dtype: DType) -> bool:
+    """Whether arguments and results can have it. The graph holds a complex array as real, with a last axis of 2."""
+    return is_element(dtype) or dtype in _COMPLEX
+
+
+@functools.lru_cache(maxsize=256)
+def is_scalar_type(cls: type) -> bool:
+    """Whether it is the NumPy scalar of such a dtype."""
+    return issubclass(cls, np.generic) and is_array_dtype(np.dtype(cls))
 
 
 class ArrayType(NamedTuple):
@@ -255,5 +267,5 @@ def _decode(data: Any) -> Any:
         return data
     ((tag, content),) = data.items()
     if tag in ("float", "dtype"):
-        return float.fromhex(content) if tag == "float" else np.dtype(content)
+        return float.fromhex(content) if tag == "float" else as_dtype(content)
     return _RECORDS[tag](**{name: _decode(item) for name, item in content.items()})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import math
 import operator
 from collections.abc import Iterable
@@ -19,6 +20,45 @@ DType = np.dtype[Any]
 DTYPES: tuple[DType, ...] = tuple(map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8".split()))  # noqa: SIM905
 BOOL, INT32, INT64 = np.dtype(bool), np.dtype(np.int32), np.dtype(np.int64)
 FLOAT16, FLOAT32, FLOAT64 = np.dtype(np.float16), np.dtype(np.float32), np.dtype(np.float64)
+
+
+# Importing ml_dtypes takes half a second, so bfloat16 is recognised by its name and is not among `DTYPES`.
+def is_bfloat16(dtype: DType) -> bool:
+    return dtype.kind == "V" and dtype.type.__name__ == "bfloat16" and dtype.isnative
+
+
+def is_element(dtype: DType) -> bool:
+    """Whether a graph can have arrays of it."""
+    return dtype in DTYPES or is_bfloat16(dtype)
+
+
+def kind_of(dtype: DType) -> str:
+    """`dtype.kind`, with bfloat16 among the floats."""
+    return "f" if is_bfloat16(dtype) else dtype.kind
+
+
+def is_float(dtype: DType) -> bool:
+    return kind_of(dtype) == "f"
+
+
+def is_half(dtype: DType) -> bool:
+    """Whether it is float16 or bfloat16."""
+    return dtype.itemsize == 2 and is_float(dtype)
+
+
+def wide_dtype(dtype: DType) -> DType:
+    """The dtype in which values are computed and accumulated: float32 for a half, and else their own."""
+    return FLOAT32 if is_half(dtype) else dtype
+
+
+def as_dtype(name: DTypeLike) -> DType:
+    """`np.dtype(name)`, which knows "bfloat16" only once ml_dtypes is imported."""
+    if isinstance(name, str) and name == "bfloat16":
+        try:
+            importlib.import_module("ml_dtypes")
+        except ImportError:
+            raise ImportError("bfloat16 needs the package ml_dtypes: pip install ml_dtypes") from None
+    return np.dtype(name)
 
 
 class Extent(int):
@@ -63,7 +103,7 @@ class Spec:
         if extents and min(extents) < 0:
             raise ValueError(f"a shape cannot have a negative extent: {extents}")
         object.__setattr__(self, "shape", extents)
-        object.__setattr__(self, "dtype", np.dtype(dtype))
+        object.__setattr__(self, "dtype", as_dtype(dtype))
 
     @property
     def size(self) -> int:

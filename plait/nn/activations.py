@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from plait.ir.spec import is_float
 from plait.nn.arrays import Tensor, rounds_once
 from plait.tracer import is_tracer
 from plait.tracer.surface import special
@@ -12,7 +13,7 @@ from plait.tracer.surface import special
 @rounds_once
 def erf(x: Tensor) -> Tensor:
     """The error function, which NumPy lacks."""
-    x = x if x.dtype.kind == "f" else x.astype(np.float64)
+    x = x if is_float(x.dtype) else x.astype(np.float64)
     return special.erf(x) if is_tracer(x) else np.vectorize(math.erf, [x.dtype])(x)
 
 

@@ -6,6 +6,8 @@ from typing import Any, Concatenate, ParamSpec
 
 import numpy as np
 
+from plait.ir.spec import is_bfloat16, is_half
+
 Tensor = Any
 """A NumPy array, or the tracer's stand-in for one."""
 
@@ -13,16 +15,31 @@ P = ParamSpec("P")
 
 
 def widened(x: Tensor) -> Tensor:
-    return x.astype(np.float32) if x.dtype == np.float16 else x
+    return x.astype(np.float32) if is_half(x.dtype) else x
+
+
+def narrowed(product: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    """A product in the dtype of its operands, where NumPy gives that of two bfloat16 arrays as float32."""
+    return product.astype(a.dtype) if is_bfloat16(a.dtype) and a.dtype == b.dtype else product
+
+
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    return narrowed(a @ b, a, b)
+
+
+def einsum(subscripts: str, *operands: Tensor) -> Tensor:
+    """NumPy's own has no loops for bfloat16."""
+    wide = [widened(x) if is_bfloat16(x.dtype) else x for x in operands]
+    return narrowed(np.einsum(subscripts, *wide, optimize=True), operands[0], operands[-1])
 
 
 def rounds_once(layer: Callable[Concatenate[Tensor, P], Tensor]) -> Callable[Concatenate[Tensor, P], Tensor]:
-    """Make a layer work in float32 if its input is float16, and round only its result."""
+    """Make a layer work in float32 if its input is float16 or bfloat16, and round only its result."""
 
     @functools.wraps(layer)
     def wrapper(x: Tensor, /, *args: P.args, **keywords: P.kwargs) -> Tensor:
         result = layer(widened(x), *args, **keywords)
-        return result.astype(np.float16) if x.dtype == np.float16 else result
+        return result.astype(x.dtype) if is_half(x.dtype) else result
 
     return wrapper
 

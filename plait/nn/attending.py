@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from plait.nn.arrays import Tensor
+from plait.nn.arrays import Tensor, matmul
 from plait.nn.norms import softmax
 
 
@@ -40,4 +40,4 @@ def attention(
     if causal:
         rows, columns = (np.arange(n, dtype=np.int32, like=scores) for n in scores.shape[-2:])
         scores = masked(scores, rows[:, None] >= columns)
-    return softmax(scores).astype(value.dtype, copy=False) @ value
+    return matmul(softmax(scores).astype(value.dtype, copy=False), value)

@@ -5,7 +5,7 @@ import operator
 
 import numpy as np
 
-from plait.nn.arrays import Tensor, along, channel_axis, padded, sliced, spatial_axes
+from plait.nn.arrays import Tensor, along, channel_axis, einsum, padded, sliced, spatial_axes
 from plait.nn.windows import Padding, Sizes, Slide, plan, sizes, windows
 
 
@@ -29,7 +29,7 @@ def conv(
     if group:
         patches, weight = _split(patches, channel, groups), _split(weight, 0, groups)
     inputs, outputs = (f"n{place}{group}{c}" if channels_last else f"n{group}{c}{place}" for c in "co")
-    y = np.einsum(f"{inputs}{tap},{group}oc{tap}->{outputs}", patches, weight, optimize=True)
+    y = einsum(f"{inputs}{tap},{group}oc{tap}->{outputs}", patches, weight)
     if group:
         y = y.reshape(*y.shape[:channel], groups * y.shape[channel + 1], *y.shape[channel + 2 :])
     return y if bias is None else y + along(bias, channel, y.ndim)

@@ -2,12 +2,13 @@
 
 import numpy as np
 
+from plait.ir.spec import is_float
 from plait.nn.arrays import Tensor, along, rounds_once, spatial_axes
 from plait.nn.windows import Padding, Sizes, Slide, plan, windows
 
 
 def lowest(dtype: np.dtype) -> float:
-    return -np.inf if dtype.kind == "f" else False if dtype.kind == "b" else np.iinfo(dtype).min
+    return -np.inf if is_float(dtype) else False if dtype.kind == "b" else np.iinfo(dtype).min
 
 
 def max_pool(

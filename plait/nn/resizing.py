@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from plait.ir.spec import is_float
 from plait.nn.arrays import Tensor, along, spatial_axes, widened
 from plait.nn.windows import Sizes, each, sizes
 
@@ -70,7 +71,7 @@ def resize(
         raise ValueError("Give either `size` or `scale`.")
     if method not in ("nearest", "linear", "cubic"):
         raise ValueError(f"`method` must be 'nearest', 'linear' or 'cubic', not {method!r}.")
-    if method != "nearest" and x.dtype.kind != "f":
+    if method != "nearest" and not is_float(x.dtype):
         raise TypeError(f"{method} resizing needs floats, not {x.dtype}.")
     if size is None:
         size = [int(x.shape[axis] * float(s)) for axis, s in zip(axes, each(scale, len(axes), "scale"), strict=True)]

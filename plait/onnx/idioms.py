@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import onnx
 
+from plait.nn.arrays import matmul
 from plait.onnx.values import is_known
 
 Producers = Mapping[str, onnx.NodeProto]
@@ -32,7 +33,7 @@ def guarded_attention(node: onnx.NodeProto, producers: Producers, values: Mappin
         return None
     test = _made_by(guard.input[0], "IsNaN", producers)
     along_rows = [attribute.i for attribute in softmax.attribute] in ([], [-1], [weights.ndim - 1])
-    result = weights @ v
+    result = matmul(weights, v)
     if test and test.input[0] == guard.input[2] and along_rows:
         hopeless = np.isnan(result)
     elif hopeless.shape[-1:] != (1,):

@@ -11,7 +11,7 @@ import onnx
 from numpy.typing import NDArray
 
 from plait.errors import UnsupportedError
-from plait.ir.spec import DTYPES, DType, Spec
+from plait.ir.spec import DTYPES, DType, Spec, as_dtype
 from plait.nn.arrays import Tensor
 from plait.tracer import core, is_tracer
 from plait.tracer.state import current
@@ -19,7 +19,7 @@ from plait.tracer.tracer import Tracer
 
 SMALL = 64
 ELEMENT_TYPES: dict[int, DType] = {
-    onnx.helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in DTYPES if dtype.kind in "biuf"
+    onnx.helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in (*DTYPES, as_dtype("bfloat16"))
 }
 
 

@@ -7,7 +7,7 @@ from plait.ir import build
 from plait.ir.graph import Graph
 from plait.ir.node import Node
 from plait.ir.primitives import Cast, Contraction, Elementwise, Reduce, View
-from plait.ir.spec import FLOAT32, FLOAT64
+from plait.ir.spec import FLOAT32, FLOAT64, is_float
 from plait.passes.rewrite import Context, Rule, rule
 from plait.passes.simplify import fold_constants, name_of, uniform_value
 
@@ -22,7 +22,7 @@ def _feeds_decision(node: Node, context: Context) -> bool:
         user = pending.pop()
         if isinstance(user.op, View):
             pending += context.graph.users[user]
-        elif user.dtype.kind != "f" or name_of(user) in _ROUNDINGS:
+        elif not is_float(user.dtype) or name_of(user) in _ROUNDINGS:
             return True
     return False
 

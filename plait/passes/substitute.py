@@ -14,6 +14,7 @@ from plait.ir.graph import post_order
 from plait.ir.index import Index, Point, Var, axes_of
 from plait.ir.node import Node
 from plait.ir.primitives import Cast, Reduce, Result
+from plait.ir.spec import is_float
 from plait.passes.costs import SHORT, length_of
 from plait.passes.rewrite import Context, Rule, rule
 from plait.passes.simplify import name_of, uniform_value
@@ -30,7 +31,7 @@ def operands_of(read: Read, name: str) -> list[Read] | None:
 
 def uncast(read: Read) -> Read:
     """The element before any casts between floats."""
-    while isinstance(read[0].op, Cast) and read[0].dtype.kind == read[0].args[0].dtype.kind == "f":
+    while isinstance(read[0].op, Cast) and is_float(read[0].dtype) and is_float(read[0].args[0].dtype):
         (read,) = reads(*read).operands
     return read
 

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plait.ir.program import Launch, Program
+from plait.ir.spec import is_float
 from plait.runtime import forks, profiling, transfer
 from plait.runtime.devices import Device, Registry
 from plait.runtime.launcher import Launcher
@@ -116,7 +117,7 @@ def measure(device: Device, program: Program, repeats: int = 5) -> list[float]:
 
     def made_up(role: str) -> list[NDArray[Any]]:
         specs = [buffer.spec for buffer in program.buffers if buffer.role == role]
-        return [np.broadcast_to(np.array(spec.dtype.kind == "f", spec.dtype), spec.shape) for spec in specs]
+        return [np.broadcast_to(np.array(is_float(spec.dtype), spec.dtype), spec.shape) for spec in specs]
 
     memory = WorkingMemory(LoadedProgram(device, program, made_up("constant")))
     arrays = [transfer.upload(device, memory.stream, array) for array in made_up("array")]

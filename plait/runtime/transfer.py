@@ -45,7 +45,8 @@ class _Lease:
 def host_empty(device: Device, shape: Shape, dtype: DType) -> NDArray[Any]:
     """A NumPy array from the pool of the host memory that the device reaches fastest."""
     nbytes = math.prod(shape) * dtype.itemsize
-    return np.asarray(_Lease(Storage(device, device.host_pool.bin(nbytes).take(None), nbytes), shape, dtype))
+    array = np.asarray(_Lease(Storage(device, device.host_pool.bin(nbytes).take(None), nbytes), shape, dtype))
+    return array if array.dtype == dtype else array.view(dtype)  # The array interface has no name for bfloat16.
 
 
 def scratch(device: Device, shape: Shape, dtype: DType) -> NDArray[Any]:

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from plait.errors import SideEffectError
 from plait.ir.node import Source
 from plait.ir.primitives import Input
-from plait.ir.signature import ARRAY_DTYPES, Constant, memory_order
+from plait.ir.signature import Constant, is_array_dtype, memory_order
 from plait.ir.spec import Spec
 from plait.tracer import core, layouts
 from plait.tracer.api import static_key
@@ -123,7 +123,7 @@ class Captures:
             return stand_in
         if isinstance(value, list | tuple | dict):
             return self._container(value, place)
-        if type(value) in (np.ndarray, np.memmap) and value.dtype.newbyteorder("=") in ARRAY_DTYPES:
+        if type(value) in (np.ndarray, np.memmap) and is_array_dtype(value.dtype.newbyteorder("=")):
             stand_in = (
                 self._frozen(value, place)
                 if _is_frozen(value) and value.dtype.kind != "c"

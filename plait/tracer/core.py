@@ -14,8 +14,8 @@ from plait.errors import UnsupportedError
 from plait.ir.node import Node, Primitive
 from plait.ir.primitives import Cast, Concatenate, Elementwise, Gather, Input, Iota, Literal, Reduce
 from plait.ir.routines import Scatter, scatter_at
-from plait.ir.signature import ARRAY_DTYPES, Constant
-from plait.ir.spec import BOOL, DTYPES, FLOAT16, FLOAT32, DType, Layout, Shape, Spec
+from plait.ir.signature import DTYPE_ADVICE, Constant, is_array_dtype
+from plait.ir.spec import BOOL, DTYPES, DType, Layout, Shape, Spec, is_bfloat16, wide_dtype
 from plait.tracer import layouts
 from plait.tracer.dispatch import NeedsComplex, Symbolic, holds_symbolic
 from plait.tracer.known import FIXED
@@ -31,11 +31,11 @@ _operation = functools.cache(Elementwise)
 def supported(dtype: Any) -> DType:
     """The dtype, if Plait has it."""
     if (found := _SUPPORTED.get(np.dtype(dtype))) is None:
-        if np.dtype(dtype) in ARRAY_DTYPES:
+        if is_bfloat16(np.dtype(dtype)):
+            return np.dtype(dtype)
+        if is_array_dtype(np.dtype(dtype)):
             raise NeedsComplex
-        raise UnsupportedError(
-            f"The dtype {np.dtype(dtype)} is not supported.", "Use bool, an integer type, float16, float32 or float64."
-        )
+        raise UnsupportedError(f"The dtype {np.dtype(dtype)} is not supported.", DTYPE_ADVICE)
     return found
 
 
@@ -102,7 +102,7 @@ def constant(array: NDArray[Any]) -> Tracer:
 
 
 def _stored(array: NDArray[Any]) -> Node:
-    trace, key = current(), (array.shape, array.dtype, hashlib.blake2b(array.data).digest())
+    trace, key = current(), (array.shape, array.dtype, hashlib.blake2b(array.view(np.uint8).data).digest())
     if key not in trace.shared:
         trace.shared[key] = constant_input(f"constant{len(trace.constants)}", Spec(array.shape, array.dtype), array)
     return trace.shared[key]
@@ -175,8 +175,8 @@ def select(condition: Tracer, then: Any, otherwise: Tracer) -> Tracer:
 
 
 def widened(x: Tracer) -> Tracer:
-    """float16 as float32, in which a composite function works so that it rounds once."""
-    return cast(x, FLOAT32) if x.dtype == FLOAT16 else x
+    """A half as float32, in which a composite function works so that it rounds once."""
+    return cast(x, wide_dtype(x.dtype))
 
 
 def reduce(combiner: str, x: Tracer, axes: Sequence[int]) -> Tracer:

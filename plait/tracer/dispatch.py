@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from plait.errors import TracedShapeError, UnsupportedError
-from plait.ir.signature import ARRAY_DTYPES
+from plait.ir.signature import is_array_dtype
 from plait.ir.spec import DType
 from plait.tracer.trees import flatten
 
@@ -217,7 +217,7 @@ def adopt(result: Any, arguments: Iterable[Any]) -> Any:
     """A result of NumPy's with its new arrays as tracers, so that traced values can be written to them."""
     if isinstance(result, tuple | list) and any(type(part) is np.ndarray for part in result):
         return getattr(result, "_make", type(result))([adopt(part, arguments) for part in result])
-    if type(result) is not np.ndarray or result.dtype not in ARRAY_DTYPES or not result.flags.writeable:
+    if type(result) is not np.ndarray or not is_array_dtype(result.dtype) or not result.flags.writeable:
         return result
     if any(type(other) is np.ndarray and np.may_share_memory(result, other) for other in arguments):
         return result

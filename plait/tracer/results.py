@@ -11,7 +11,6 @@ from plait.ir.graph import Graph, post_order
 from plait.ir.node import Node
 from plait.ir.primitives import Input
 from plait.ir.signature import (
-    ARRAY_DTYPES,
     Alias,
     Check,
     Computed,
@@ -21,6 +20,7 @@ from plait.ir.signature import (
     Memory,
     Scalar,
     Write,
+    is_array_dtype,
     memory_order,
 )
 from plait.tracer import core, layouts
@@ -125,7 +125,7 @@ def _stand_in(value: Any) -> Any:
         return value
     if hasattr(type(value), "__plait_type__"):
         return current().captures.device_array(value)
-    if isinstance(value, Symbolic | np.ndarray) or (isinstance(value, np.generic) and value.dtype in ARRAY_DTYPES):
+    if isinstance(value, Symbolic | np.ndarray) or (isinstance(value, np.generic) and is_array_dtype(value.dtype)):
         return lift(value) if np.iscomplexobj(value) else core.as_tracer(value)
     return value
 

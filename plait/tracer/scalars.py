@@ -11,7 +11,7 @@ import numpy as np
 
 from plait.ir.primitives import Input
 from plait.ir.signature import HOST_FUNCTIONS, Scalar
-from plait.ir.spec import BOOL, FLOAT64, INT64, DType, Spec
+from plait.ir.spec import BOOL, FLOAT64, INT64, DType, Spec, is_float
 from plait.tracer import core
 from plait.tracer.dispatch import Symbolic, concrete
 from plait.tracer.known import KNOWABLE
@@ -180,7 +180,7 @@ class DeviceScalar(PythonScalar):
         result = function(*arrays)
         if kind is float and name == "pow":
             check_domain(result, *arrays)
-        return result if result.dtype == BOOL else DeviceScalar(result, float if result.dtype.kind == "f" else int)
+        return result if result.dtype == BOOL else DeviceScalar(result, float if is_float(result.dtype) else int)
 
     def __repr__(self) -> str:
         return f"<traced {self.kind.__name__}>"

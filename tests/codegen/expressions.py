@@ -8,6 +8,7 @@ import pyopencl as cl
 
 from plait.codegen import arithmetic
 from plait.codegen.ctext import Code, type_name, unsigned
+from plait.ir.spec import is_float
 from plait.runtime.devices import find_device
 
 LANES = (1, 2, 4, 8, 16)
@@ -70,7 +71,7 @@ def evaluate(cases, lanes, target, aligned=True):
 def special_values(dtype):
     if dtype.kind == "b":
         return np.array([False, True])
-    if dtype.kind == "f":
+    if is_float(dtype):
         info = np.finfo(dtype)
         edges = [info.smallest_subnormal, info.tiny, info.eps, info.max, np.log(info.max), np.inf, np.nan]
         values = np.array([0, 0.1, 0.5, 1, 1.5, 2, 2.5, 3, np.pi / 2, np.pi, 10, 100, 255, 1000, *edges], dtype)
@@ -87,9 +88,7 @@ def samples(dtype, size=8192):
     special = special_values(dtype)
     with np.errstate(all="ignore"):
         ordinary = rng.standard_normal((3, size)) * rng.choice([0.1, 1, 10, 100], (3, size))
-        arrays = (
-            ordinary > 0 if dtype.kind == "b" else ordinary.astype(dtype if dtype.kind == "f" else int).astype(dtype)
-        )
+        arrays = ordinary > 0 if dtype.kind == "b" else ordinary.astype(dtype if is_float(dtype) else int).astype(dtype)
         if dtype.kind != "b":
             bits = np.frombuffer(rng.bytes(3 * size // 2 * dtype.itemsize), dtype).reshape(3, -1)
             # Multiplying makes each NaN quiet. What a signalling one does varies among NumPy's own loops.

@@ -12,7 +12,7 @@ import plait
 from plait.codegen import arithmetic
 from plait.codegen.ctext import Code, type_name
 from plait.ir.elementwise import OPERATIONS
-from plait.ir.spec import BOOL, DTYPES, FLOAT16, FLOAT32, FLOAT64, INT32, INT64
+from plait.ir.spec import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, is_float, is_half, kind_of
 from plait.ir.target import Target
 from tests.codegen.expressions import (
     LANES,
@@ -26,6 +26,7 @@ from tests.codegen.expressions import (
     special_values,
     ulps,
 )
+from tests.strategies import BFLOAT16, DTYPES
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -34,7 +35,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def operands_of(dtype):
     common = samples(dtype)
     fixed = {BOOL: samples(BOOL)[2], INT32: samples(INT32)[1]}
-    rows = [row for row in OPERATIONS.values() if dtype.kind in row.kinds]
+    rows = [row for row in OPERATIONS.values() if kind_of(dtype) in row.kinds]
     operands = {row.name: tuple(fixed.get(d, common[k]) for k, d in enumerate(row.operands)) for row in rows}
     if dtype.kind == "i":
         operands["power"] = (common[0], common[1] & np.iinfo(dtype).max)
@@ -50,7 +51,7 @@ def results_of(dtype, lanes):
     }
     results = evaluate(cases, lanes, target)
     # Kernels do these on float16's bits, since a GPU's conversion to float32 drops the sign of a NaN.
-    for name in ("signbit", "copysign") * (dtype == FLOAT16):
+    for name in ("signbit", "copysign") * is_half(dtype):
         results[name] = plait.jit(OPERATIONS[name].meaning)(*operands_of(dtype)[name])
     return results
 
@@ -65,9 +66,9 @@ def fused(a, b, c):
 
 def wrong_elements(name, dtype, operands, got):
     meaning = np.vectorize(fused) if (name, dtype) == ("fma", FLOAT64) else OPERATIONS[name].meaning
-    if OPERATIONS[name].approximate and dtype.kind == "f":
+    if OPERATIONS[name].approximate and is_float(dtype):
         true = meaning(*(x.astype(np.longdouble) for x in operands))
-        return ulps(got, true) > (1 if dtype == FLOAT16 else 4), true
+        return ulps(got, true) > (1 if is_half(dtype) else 4), true
     expected = meaning(*operands)
     wrong = differs(got, expected)
     if name in ("maximum", "minimum", "fmax", "fmin") or (name, dtype) == ("nextafter", FLOAT16):
@@ -105,13 +106,15 @@ def test_casts_match_numpy(lanes):
     target, inputs = default_target(), {dtype: samples(dtype)[1] for dtype in DTYPES}
     # Halfway between two float16 values, and either side of it by less than a float32 can tell.
     inputs[FLOAT64][-3:] = 1 + 2.0**-11 + np.array([-1, 0, 1]) * 2.0**-40
+    inputs[FLOAT64][-10:-7] = 1 + 2.0**-8 + np.array([-1, 0, 1]) * 2.0**-40
+    inputs[INT32][-3:] = inputs[INT64][-3:] = -(2**30) - 2**22 + np.array([-1, 0, 1])
     inputs[FLOAT64][-7:-3] = 2.0**32 - 0.5, 2.0**31 + 0.5, -(2.0**31) - 0.5, 2.0**64 - 2048
     cases = {(a, b): Case(arithmetic.cast(a, b, lanes, target), (inputs[a],), b) for a in DTYPES for b in DTYPES}
     report = ""
     for (source, to), got in evaluate(cases, lanes, target, aligned=False).items():
         x = inputs[source]
         expected = x.astype(to)
-        if source.kind == "f" and to.kind in "iu":
+        if is_float(source) and to.kind in "iu":
             whole, limits = np.trunc(x.astype(FLOAT64)), np.iinfo(to if to.itemsize >= 4 else INT32)
             inside = (whole >= limits.min) & (whole < float(limits.max + 1))
             wrapped = np.where(inside, whole, 0).astype(limits.dtype).astype(to)
@@ -120,16 +123,17 @@ def test_casts_match_numpy(lanes):
     assert not report, report
 
 
-def test_every_float16_survives_a_round_trip_and_ties_go_to_even():
-    target, halves = default_target(), np.arange(1 << 16, dtype=np.uint16).view(FLOAT16)
-    ties = (halves.astype(FLOAT32) + np.nextafter(halves, np.float16(np.inf))) / 2
+@pytest.mark.parametrize("half", [FLOAT16, BFLOAT16], ids=str)
+def test_every_half_survives_a_round_trip_and_ties_go_to_even(half):
+    target, halves = default_target(), np.arange(1 << 16, dtype=np.uint16).view(half)
+    ties = halves.astype(FLOAT32) / 2 + np.nextafter(halves, half.type(np.inf)).astype(FLOAT32) / 2
     near = [np.nextafter(ties, -np.inf), ties, np.nextafter(ties, np.inf)]
     for lanes in (1, 8):
-        cases = {k: Case(arithmetic.cast(FLOAT32, FLOAT16, lanes, target), (x,), FLOAT32) for k, x in enumerate(near)}
+        cases = {k: Case(arithmetic.cast(FLOAT32, half, lanes, target), (x,), FLOAT32) for k, x in enumerate(near)}
         results = evaluate({**cases, "widened": Case(Code("{0}"), (halves,), FLOAT32)}, lanes, target)
         assert not differs(results["widened"], halves.astype(FLOAT32)).any()
         for k, x in enumerate(near):
-            assert not differs(results[k], x.astype(FLOAT16).astype(FLOAT32)).any()
+            assert not differs(results[k], x.astype(half).astype(FLOAT32)).any()
 
 
 def test_constants_are_exact():
@@ -192,7 +196,7 @@ def test_vectors_pass_through_every_address_space(kind, aligned):
 @pytest.mark.parametrize("lanes", [1, 4])
 def test_a_product_and_a_sum_round_separately(lanes):
     target, cases = default_target(), {}
-    for dtype in (FLOAT16, FLOAT32, FLOAT64):
+    for dtype in (FLOAT16, BFLOAT16, FLOAT32, FLOAT64):
         add, multiply = (arithmetic.operation(name, dtype, lanes, target) for name in ("add", "multiply"))
         cases[dtype] = Case(add.of(multiply, Code("{2}")), samples(dtype), dtype)
     for dtype, got in evaluate(cases, lanes, target).items():
@@ -217,7 +221,7 @@ def test_a_target_without_float64_sees_no_double(kind):
     dtypes = [dtype for dtype in DTYPES if dtype != FLOAT64]
     codes = [arithmetic.cast(a, b, 4, target) for a in dtypes for b in dtypes]
     codes += [
-        arithmetic.operation(r.name, d, 4, target) for r in OPERATIONS.values() for d in dtypes if d.kind in r.kinds
+        arithmetic.operation(r.name, d, 4, target) for r in OPERATIONS.values() for d in dtypes if kind_of(d) in r.kinds
     ]
     assert not [code for code in codes if "double" in str(code)]
     assert "fp64" not in str(arithmetic.pragmas(target))

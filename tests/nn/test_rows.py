@@ -6,6 +6,7 @@ from scipy import special, stats
 
 import plait
 from plait import nn
+from tests.strategies import BFLOAT16
 from tests.tracer.evaluated import Evaluated
 
 rng = np.random.default_rng(0)
@@ -45,7 +46,7 @@ NORMS = {
 
 
 @pytest.mark.parametrize("runner", [lambda f: f, Evaluated, plait.jit], ids=["numpy", "traced", "device"])
-@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float16, 1e-3), (np.float32, 2e-6)])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float16, 1e-3), (BFLOAT16, 8e-3), (np.float32, 2e-6)])
 def test_activations_and_norms(runner, dtype, tolerance):
     def everything(line, x, w, b):
         return [f(line) for f in ACTIVATIONS] + [f(x, w, b) for f in NORMS]
@@ -55,7 +56,7 @@ def test_activations_and_norms(runner, dtype, tolerance):
     expected = [f(line) for f in ACTIVATIONS.values()] + [f(*rest) for f in NORMS.values()]
     for y, wanted in zip(runner(everything)(*arguments), expected, strict=True):
         assert y.dtype == dtype
-        np.testing.assert_allclose(y, wanted, rtol=tolerance, atol=2e-6 if dtype == np.float32 else 1e-4)
+        np.testing.assert_allclose(y.astype(float), wanted, rtol=tolerance, atol=2e-6 if dtype == np.float32 else 1e-4)
 
 
 def test_float16_norms_do_not_overflow():
@@ -68,7 +69,7 @@ def test_log_softmax_keeps_a_probability_near_one():
     np.testing.assert_allclose(y[:, 0], [-np.exp(-20), -np.log(2)], rtol=1e-6)
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float16, 4e-3), (np.float32, 4e-6)])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float16, 4e-3), (BFLOAT16, 3e-2), (np.float32, 4e-6)])
 @pytest.mark.parametrize("kind", ["causal", "boolean", "additive"])
 def test_attention_streams(dtype, tolerance, kind):
     rng = np.random.default_rng(1)
@@ -83,4 +84,4 @@ def test_attention_streams(dtype, tolerance, kind):
     assert "streaming_attention" in layer.lower(q, k, v, mask).explain()
     for y in layer(q, k, v, mask), nn.attention(q, k, v, mask, causal=kind == "causal"):
         assert y.dtype == dtype
-        np.testing.assert_allclose(y, expected, atol=tolerance)
+        np.testing.assert_allclose(y.astype(float), expected, atol=tolerance)

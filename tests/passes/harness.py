@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import plait
 from plait.codegen.arithmetic import build_options
+from plait.ir.spec import is_float
 from plait.ir.target import Target
 from plait.passes.profiles import profile_of
 from plait.runtime.devices import find_device
@@ -75,7 +76,7 @@ def exact(function, *args, target="own", **options):
 def accurate(function, *args, target="own", **options):
     """The promise for sums and substitutions: against float64, at most twice NumPy's error plus 4 ulp."""
     with warnings.catch_warnings(action="ignore"):
-        wide = [x.astype(np.longdouble if x.dtype == float else float) if x.dtype.kind == "f" else x for x in args]
+        wide = [x.astype(np.longdouble if x.dtype == float else float) if is_float(x.dtype) else x for x in args]
         results = jit(function, target, **options)(*args), function(*args), function(*wide)
     for ours, theirs, true in zip(*(r if isinstance(r, tuple) else (r,) for r in results), strict=True):
         ours, theirs, true = map(np.asarray, (ours, theirs, true))

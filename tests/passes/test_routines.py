@@ -10,7 +10,7 @@ from tests.passes.harness import H100, ZEN, jit, lowered, targets
 from tests.tracer.oracle import agree
 
 FEW = settings(max_examples=max(settings().max_examples // 2, 1))
-DTYPES = st.sampled_from(["f4", "f8", "i4", "i8", "u1", "f2", "?"])
+DTYPES = st.sampled_from(["f4", "f8", "i4", "i8", "u1", "f2", "bfloat16", "?"])
 LINES = st.sampled_from(
     [((3001,), 0), ((9000,), 0), ((37, 5), 1), ((9, 100), 1), ((3, 700), 1), ((600, 3), 0), ((2, 19, 37), 1)]
 )

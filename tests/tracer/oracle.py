@@ -12,6 +12,7 @@ from hypothesis import settings
 
 import plait
 from plait.ir.signature import memory_order
+from plait.ir.spec import is_float
 from plait.tracer import flatten
 from plait.tracer.layouts import of_array
 from tests.tracer.evaluated import Evaluated, owner
@@ -56,7 +57,7 @@ def assert_same(actual, expected, ulps=0, scale=0.0, signed_zeros=True):
     if expected.dtype.kind == "c":
         for part in (np.real, np.imag):
             assert_same(part(actual), part(expected), ulps, scale, signed_zeros)
-    elif expected.dtype.kind != "f" or not ulps:
+    elif not is_float(expected.dtype) or not ulps:
         np.testing.assert_array_equal(actual, expected)
     else:
         limits, finite = np.finfo(expected.dtype), np.isfinite(expected)
@@ -64,7 +65,7 @@ def assert_same(actual, expected, ulps=0, scale=0.0, signed_zeros=True):
         unit = np.maximum(np.abs(expected[finite], dtype=float), max(scale, limits.tiny.item())) * limits.eps.item()
         far = ~(np.abs(actual[finite].astype(float) - expected[finite]) <= ulps * unit)
         assert not far.any(), (actual[finite][far], expected[finite][far])
-    if expected.dtype.kind == "f" and signed_zeros:
+    if is_float(expected.dtype) and signed_zeros:
         zeros = (expected == 0) & (actual == 0)
         np.testing.assert_array_equal(np.signbit(actual[zeros]), np.signbit(expected[zeros]))
 

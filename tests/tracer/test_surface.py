@@ -1,6 +1,8 @@
 """The composite functions, each called as in a line of `expressions.txt`."""
 
+import itertools
 import math
+import re
 from pathlib import Path
 
 import numpy as np
@@ -16,8 +18,12 @@ LINES = Path(__file__).with_name("expressions.txt").read_text().splitlines()[1:]
 SHAPES = {"x": (4, 5), "y": (4, 5), "t": (2, 3, 4), "s": (4, 4), "v": (5,), "w": (5,)}
 
 
-@pytest.mark.parametrize("dtype", ["f4", "i8"])
-@pytest.mark.parametrize("line", LINES, ids=lambda line: line[:40])
+# NumPy and SciPy themselves refuse these for bfloat16.
+BFLOAT16_LINES = [line for line in LINES if not re.search(r"einsum|scipy| round\(", line)]
+CASES = [*itertools.product(LINES, ["f4", "i8"]), *itertools.product(BFLOAT16_LINES, ["bfloat16"])]
+
+
+@pytest.mark.parametrize(("line", "dtype"), CASES, ids=lambda text: text[:40])
 def test_expression(line, dtype):
     rng = np.random.default_rng(1)
     function = define(f"def f({', '.join(SHAPES)}):\n    return {line}\n", math=math, scipy=scipy)["f"]

@@ -10,9 +10,9 @@ import scipy.special
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from plait.ir.spec import DTYPES
+from plait.ir.spec import is_float
 from plait.tracer.surface.loops import LOOPS
-from tests.strategies import arrays, broadcastable, dtypes, shapes, special_values
+from tests.strategies import DTYPES, arrays, broadcastable, dtypes, shapes, special_values
 from tests.tracer.oracle import MANY, agree, assert_same, jit
 
 UFUNCS = sorted(LOOPS, key=lambda ufunc: ufunc.__name__)
@@ -46,7 +46,7 @@ def test_special_values(ufunc):
         second = special_values(np.dtype(np.int64)) if ufunc is np.ldexp else values
         if ufunc is np.power and dtype.kind == "i":
             second = second[second >= 0]
-        if ufunc is np.reciprocal and dtype.kind != "f":  # NumPy converts an infinity to an integer at 0.
+        if ufunc is np.reciprocal and not is_float(dtype):  # NumPy converts an infinity to an integer at 0.
             values = values[values != 0]
         agree(ufunc, *(values[:, None], second)[: ufunc.nin], **tolerance(ufunc))
 
@@ -62,7 +62,7 @@ def test_shapes_strides_and_promotion(ufunc, shape, data):
 def test_python_scalars_are_weak(name):
     function = getattr(operator, name)
     ulps = 4 * (name == "pow")
-    for dtype, scalar in itertools.product(["?", "u1", "i4", "u8", "f2", "f4"], [True, 2, -1, 300, 0.5]):
+    for dtype, scalar in itertools.product(["?", "u1", "i4", "u8", "f2", "bfloat16", "f4"], [True, 2, -1, 300, 0.5]):
         x = np.array([0, 1, 3], dtype)
         agree(function, x, scalar, ulps=ulps, raises=True)
         agree(lambda x, scalar=scalar: function(x, scalar), x, ulps=ulps, raises=True)
@@ -70,7 +70,7 @@ def test_python_scalars_are_weak(name):
 
 
 @pytest.mark.parametrize("exponent", [-1, 0, 0.5, 1, 2, 3, 4, 2.5])
-@pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
+@pytest.mark.parametrize("dtype", ["f2", "bfloat16", "f4", "f8"])
 def test_short_cuts_of_power(exponent, dtype):
     x = special_values(np.dtype(dtype))
     agree(lambda x: (x**exponent, np.power(x, exponent)), x, ulps=4)

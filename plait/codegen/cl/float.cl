@@ -58,7 +58,7 @@ ulong$N $to_ulong($T x) {
     return as_ulong$N($to_long(x >= 0x1p63f ? x - 0x1p64f : x));
 }
 
-// Of the two floats around a double, the one with an odd last bit. Rounding that to float16 is as good as rounding once.
+// Of the two floats around a double, the one with an odd last bit. Rounding that to a half is as good as rounding once.
 float$N $round_to_odd($T x) {
     float$N near = convert_float$N(x);
     $T back = convert_$T(near);

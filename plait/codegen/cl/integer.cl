@@ -39,3 +39,10 @@ $S $gcd($S a, $S b) {
     }
     return larger;
 }
+
+// The leading 24 bits, of which the last is set if any was dropped. Rounding that to a half is as good as rounding once.
+float$N $round_to_odd($T x) {
+    $U size = as_$U($magnitude(x)), shift = ($U)($BITS - 24) - min(clz(size), ($U)($BITS - 24));
+    $U kept = size >> shift, dropped = size - (kept << shift);
+    return copysign(convert_float$N((kept | min(dropped, ($U)1)) << shift), convert_float$N(x));
+}

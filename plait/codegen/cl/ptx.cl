@@ -33,6 +33,12 @@ ushort2 $to_half(float2 x) {
     return as_ushort2(bits);
 }
 
+ushort2 $to_bfloat(float2 x) {
+    uint bits;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(x.s1), "f"(x.s0));
+    return as_ushort2(bits);
+}
+
 // Flushing denormals makes each of these two a single instruction.
 float $flushed_exp2(float x) {
     asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
@@ -69,19 +75,19 @@ float $tanh_fast(float x) {
 }
 
 // Arithmetic on float16's bits. `.rn` forbids fusing, so each result is NumPy's.
-ushort2 $add_packed(ushort2 a, ushort2 b) {
+ushort2 $add_packed_half(ushort2 a, ushort2 b) {
     uint bits;
     asm("add.rn.f16x2 %0, %1, %2;" : "=r"(bits) : "r"(as_uint(a)), "r"(as_uint(b)));
     return as_ushort2(bits);
 }
 
-ushort2 $subtract_packed(ushort2 a, ushort2 b) {
+ushort2 $subtract_packed_half(ushort2 a, ushort2 b) {
     uint bits;
     asm("sub.rn.f16x2 %0, %1, %2;" : "=r"(bits) : "r"(as_uint(a)), "r"(as_uint(b)));
     return as_ushort2(bits);
 }
 
-ushort2 $multiply_packed(ushort2 a, ushort2 b) {
+ushort2 $multiply_packed_half(ushort2 a, ushort2 b) {
     uint bits;
     asm("mul.rn.f16x2 %0, %1, %2;" : "=r"(bits) : "r"(as_uint(a)), "r"(as_uint(b)));
     return as_ushort2(bits);

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from plait.ir.spec import is_float
 from plait.nn.arrays import Tensor, along
 from plait.onnx.registry import operator, operators
 from plait.onnx.values import dtype_of, ints, is_known, number, unsupported, weight
@@ -44,7 +45,7 @@ def eye_like(x: Tensor, *, k: int, dtype: int | None = None) -> Tensor:
 @operator("Range", ignored=["stash_type"])
 def steps(start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
     first, last, step = map(number, (start, limit, delta))
-    count = math.ceil((last - first) / step) if start.dtype.kind == "f" else len(range(first, last, step))
+    count = math.ceil((last - first) / step) if is_float(start.dtype) else len(range(first, last, step))
     return (first + np.arange(count) * step).astype(start.dtype)
 
 

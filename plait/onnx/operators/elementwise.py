@@ -5,6 +5,7 @@ import functools
 import numpy as np
 
 from plait import nn
+from plait.ir.spec import is_float
 from plait.nn.arrays import Tensor, rounds_once
 from plait.onnx.registry import operator, operators
 from plait.onnx.values import chosen, dtype_of, is_known, number
@@ -56,7 +57,7 @@ operator("CastLike", ignored=["saturate", "round_mode"])(lambda x, like: x.astyp
 @operator("Div")
 def divide(a: Tensor, b: Tensor) -> Tensor:
     """Integers round towards zero."""
-    return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
+    return a / b if is_float(a.dtype) else (a - np.fmod(a, b)) // b
 
 
 @operator("Pow")
@@ -64,9 +65,9 @@ def power(x: Tensor, exponent: Tensor) -> Tensor:
     """Squares and cubes, as in exported norms and GELU, are products."""
     if exponent.size == 1 and exponent.ndim <= x.ndim and is_known(exponent) and number(exponent) in (2, 3):
         return rounds_once(lambda x: functools.reduce(np.multiply, [x] * int(number(exponent))))(x)
-    if x.dtype.kind == "f":
+    if is_float(x.dtype):
         return rounds_once(lambda x: np.power(x, exponent.astype(x.dtype)))(x)
-    if exponent.dtype.kind == "f":
+    if is_float(exponent.dtype):
         return np.power(x, exponent).astype(x.dtype)
     whole = np.power(x, abs(exponent).astype(x.dtype))
     return np.where((exponent >= 0) | (abs(x) == 1), whole, 0)

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from plait.ir.spec import is_float
 from plait.nn.arrays import Tensor, along
 from plait.onnx.registry import operator, operators
 from plait.onnx.values import chosen, is_known, unsupported
@@ -41,7 +42,7 @@ def scattered(x: Tensor, key: Any, updates: Tensor, reduction: str = "none") -> 
         chosen(_COMBINERS, reduction, "reduction").at(result, key, updates)
     if reduction != "mean":
         return result
-    if x.dtype.kind != "f":
+    if not is_float(x.dtype):
         raise unsupported("A mean of integers")
     return result / scattered(np.ones_like(x), key, np.ones_like(updates), "add")
 

@@ -5,14 +5,14 @@ from collections.abc import Callable
 import numpy as np
 
 from plait import nn
-from plait.nn.arrays import Tensor, padded, rounds_once, widened
+from plait.nn.arrays import Tensor, einsum, matmul, padded, rounds_once, widened
 from plait.nn.norms import inverse_rms
 from plait.onnx.registry import operator, operators
 from plait.onnx.values import chosen
 
 operators(
-    MatMul=lambda a, b: a @ b,
-    Einsum=lambda *xs, equation: np.einsum(equation.replace(" ", ""), *xs),
+    MatMul=matmul,
+    Einsum=lambda *xs, equation: einsum(equation.replace(" ", ""), *xs),
     InstanceNormalization=lambda x, scale, bias, *, epsilon: nn.group_norm(x, x.shape[1], scale, bias, eps=epsilon),
     Softmax=lambda x, *, axis, opset: _on_rows(nn.softmax, x, axis, opset),
     LogSoftmax=lambda x, *, axis, opset: _on_rows(nn.log_softmax, x, axis, opset),

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from plait import nn
-from plait.nn.arrays import Tensor
+from plait.nn.arrays import Tensor, narrowed
 from plait.onnx.operators.control import scanned
 from plait.onnx.registry import operator
 from plait.onnx.values import chosen
@@ -65,6 +65,7 @@ def _run(
 
     def step(side: int, state: list[Tensor], row: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         new = cell(side, functions[side * len(usual) : (side + 1) * len(usual)], row[0], state)
+        new = [narrowed(part, x, w) for part in new]
         if lengths is None:
             return new, new[:1]
         return [np.where(row[1], *pair) for pair in zip(new, state, strict=True)], [np.where(row[1], new[0], 0)]

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from plait.ir.spec import is_float
 from plait.nn.arrays import Tensor, along, padded, rounds_once
 from plait.nn.pooling import lowest
 from plait.onnx.registry import operator
@@ -14,7 +15,7 @@ Axes = tuple[int, ...]
 
 
 def _highest(dtype: np.dtype) -> float:
-    return np.inf if dtype.kind == "f" else True if dtype.kind == "b" else np.iinfo(dtype).max
+    return np.inf if is_float(dtype) else True if dtype.kind == "b" else np.iinfo(dtype).max
 
 
 def _sum(x: Tensor, axes: Axes) -> Tensor:
@@ -88,6 +89,6 @@ def hardmax(x: Tensor, *, axis: int, opset: int) -> Tensor:
 
 @operator("TopK", ignored=["sorted"])
 def top(x: Tensor, k: Any, *, axis: int, largest: int = 1) -> tuple[Tensor, Tensor]:
-    keys = x if not largest else -x if x.dtype.kind == "f" else ~x
+    keys = x if not largest else -x if is_float(x.dtype) else ~x
     order = np.take(np.argsort(keys, axis, kind="stable"), np.arange(number(k)), axis)
     return np.take_along_axis(x, order, axis), order

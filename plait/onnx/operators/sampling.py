@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from plait.ir.spec import is_float
 from plait.nn.arrays import Tensor, along, widened
 from plait.nn.resizing import LINEAR, Positions, cubic, interpolate, pick
 from plait.onnx.operators.shapes import axes_or_all
@@ -73,7 +74,7 @@ def resize(
     scales = roi if opset < 11 else scales
     axes, crops = axes_or_all(axes, x.ndim), coordinate_transformation_mode == "tf_crop_and_resize"
     filter = chosen({"nearest": None, "linear": LINEAR, "cubic": cubic(cubic_coeff_a)}, mode, "mode")
-    if filter and x.dtype.kind != "f":
+    if filter and not is_float(x.dtype):
         raise unsupported("Interpolating integers")
     targets = _targets([x.shape[axis] for axis in axes], scales, sizes, keep_aspect_ratio_policy)
     regions = np.reshape(known(roi), (2, -1)).T if crops else [(0, 1)] * len(axes)
@@ -121,7 +122,7 @@ def _taps(grid: Tensor, extent: int, mode: str, padding: str, align_corners: int
 
 @operator("GridSample")
 def grid_sample(x: Tensor, grid: Tensor, *, mode: str, padding_mode: str, align_corners: int) -> Tensor:
-    if x.dtype.kind != "f":
+    if not is_float(x.dtype):
         raise unsupported("Interpolating integers")
     coordinates = np.moveaxis(widened(grid)[:, None], -1, 0)[::-1]
     taps = [_taps(at, n, mode, padding_mode, align_corners) for at, n in zip(coordinates, x.shape[2:], strict=True)]

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from plait.ir.node import Node
-from plait.ir.spec import BOOL, INT32, INT64, Layout
+from plait.ir.spec import BOOL, INT32, INT64, Layout, is_float
 from plait.tracer import core, layouts
 from plait.tracer.core import as_tracer
 from plait.tracer.dispatch import Symbolic, concrete, data_dependent_shape, implements
@@ -33,7 +33,7 @@ def _entry(item: Any) -> Any:
     if isinstance(item, str):
         raise IndexError(_INVALID)
     index = as_tracer(item, INT64 if isinstance(item, list | tuple) and not len(item) else None)
-    if index.dtype.kind == "f":
+    if is_float(index.dtype):
         raise IndexError(_INVALID)
     return int(index.value()) if index.scalar and index.dtype != BOOL and index.fixed() else index
 

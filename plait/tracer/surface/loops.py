@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from plait.ir.elementwise import OPERATIONS
-from plait.ir.spec import BOOL, INT32, INT64
+from plait.ir.spec import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, is_bfloat16, is_float
 from plait.tracer import core
 from plait.tracer.core import apply, cast, select
 from plait.tracer.tracer import Tracer
@@ -24,7 +24,7 @@ def _row(name: str, **others: Loop) -> Loop:
 
 
 def rounded_once(loop: Loop) -> Loop:
-    """A loop of several steps, which float16 takes in float32."""
+    """A loop of several steps, which a half takes in float32."""
     return lambda *xs: cast(loop(*map(core.widened, xs)), xs[0].dtype)
 
 
@@ -48,16 +48,16 @@ def _comparison(ufunc: np.ufunc) -> Loop:
 
 
 def _power(x: Tracer, y: Tracer) -> Tracer:
-    exponent, is_float = None if y.shape else core.literal_value(y), x.dtype.kind == "f"
+    exponent = None if y.shape else core.literal_value(y)
     if exponent in (1, 2, 3, 4):
         return core.fresh(x) if exponent == 1 else x * x if exponent == 2 else _small_power(x, exponent)
-    if is_float and exponent == -1:
+    if is_float(x.dtype) and exponent == -1:
         return 1 / x
     if x.dtype.kind == "i":
         core.check(y < 0, ValueError, "Integers to negative integer powers are not allowed.")
         y = np.maximum(y, 0) if exponent is None else y
     # NumPy takes a square root for a scalar exponent of 0.5, which differs from pow at -0.0 and -inf.
-    if is_float and x.dtype.itemsize > 2 and not y.shape and exponent in (None, 0.5):
+    if x.dtype in (FLOAT32, FLOAT64) and not y.shape and exponent in (None, 0.5):
         return np.sqrt(x) if exponent else select(y == 0.5, np.sqrt(x), apply("power", x, y))
     return apply("power", x, y)
 
@@ -71,11 +71,11 @@ def _small_power(x: Tracer, exponent: int) -> Tracer:
 def _sign(x: Tracer) -> Tracer:
     if x.dtype.kind == "u":
         return np.minimum(x, 1)
-    return select(x > 0, 1, select(x < 0, -1, abs(x)))
+    return select(x > 0, 1, select(x < 0, -1, x if is_bfloat16(x.dtype) else abs(x)))  # ml_dtypes keeps -0.0.
 
 
 def _reciprocal(x: Tracer) -> Tracer:
-    return 1 / x if x.dtype.kind == "f" else cast(1.0 / x, x.dtype)
+    return 1 / x if is_float(x.dtype) else cast(1.0 / x, x.dtype)
 
 
 def _log_of_sum(exp: Loop, scale: float) -> Loop:
@@ -102,7 +102,8 @@ def _modf(x: Tracer) -> tuple[Tracer, Tracer]:
 
 
 def _spacing(x: Tracer) -> Tracer:
-    away = math.inf if x.itemsize == 2 else select(x < 0, -math.inf, core.literal(math.inf, x.dtype))
+    is_negative = np.signbit(x) if is_bfloat16(x.dtype) else x < 0
+    away = math.inf if x.dtype == FLOAT16 else select(is_negative, -math.inf, core.literal(math.inf, x.dtype))
     return select(np.isinf(x), math.nan, np.nextafter(x, away) - x)
 
 
@@ -134,7 +135,7 @@ LOOPS: dict[np.ufunc, Loop] = {
     np.logical_or: _logical("bitwise_or"),
     np.logical_xor: _logical("bitwise_xor"),
     np.logical_not: _logical("invert"),
-    np.isfinite: lambda x: abs(x) < math.inf if x.dtype.kind == "f" else operator.eq(x, x),
+    np.isfinite: lambda x: abs(x) < math.inf if is_float(x.dtype) else operator.eq(x, x),
     np.square: lambda x: x * x,
     np.power: _power,
     np.float_power: _row("power"),

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from plait.ir.primitives import Contraction
-from plait.ir.spec import BOOL, INT32, DType, Layout
+from plait.ir.spec import BOOL, FLOAT32, INT32, DType, Layout, is_bfloat16
 from plait.tracer import core, layouts
 from plait.tracer.core import as_tracer, cast, deliver
 from plait.tracer.dispatch import concrete, implements
@@ -56,7 +56,7 @@ def _contract(a: Term, b: Term, labels: Sequence[Hashable]) -> Tracer:
     number = {label: k for k, label in enumerate(extents)}
     left, right, result = (tuple(number[label] for label in each) for each in (a.labels, b.labels, labels))
     dtype = a.array.dtype
-    nodes = [cast(x.array, INT32 if dtype == BOOL else dtype).node for x in (a, b)]
+    nodes = [cast(x.array, INT32 if dtype == BOOL else FLOAT32 if is_bfloat16(dtype) else dtype).node for x in (a, b)]
     return cast(Tracer.of(current().emit(Contraction(left, right, result), *nodes)), dtype)
 
 
@@ -143,6 +143,8 @@ def einsum(*operands: Any, out: Any = None, dtype: Any = None, casting: Any = "s
         view = terms[0].arranged(result).array
         return view if view.shape else deliver(view, None)
     common: DType = np.dtype(dtype or np.result_type(*[x.dtype for x in [*arrays, out] if x is not None]))
+    if dtype is None and is_bfloat16(common) and len(terms) > 1 and set(inputs) - {",", *result}:
+        common = FLOAT32  # NumPy has such a product only by way of matmul.
     terms = [Term(x.astype(common, casting=casting, copy=False), labels) for x, labels in terms]
     for step in path:
         product, *others = reversed([terms.pop(k) for k in sorted(step, reverse=True)])

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from plait.ir.signature import HOST_FUNCTIONS
+from plait.ir.spec import is_float
 from plait.tracer import core
 from plait.tracer.dispatch import Symbolic, implements
 from plait.tracer.scalars import DeviceScalar, HostScalar, check_domain, is_host, on_host, operand, result_type
@@ -68,7 +69,7 @@ def _whole(function: Callable[..., Any], rounding: np.ufunc, x: Any, *digits: An
         name = function.__name__ if function is round else f"math.{function.__name__}"
         return on_host(name, x) if _is_free((x,)) and not digits else function(x, *digits)
     array = core.as_tracer(x)
-    return DeviceScalar(rounding(array) if array.dtype.kind == "f" else array, int)
+    return DeviceScalar(rounding(array) if is_float(array.dtype) else array, int)
 
 
 def _length(value: Any) -> Any:
@@ -86,7 +87,7 @@ def _extreme(builtin: Callable[..., Any], better: Callable[[Any, Any], Any], *ar
     arrays = [core.as_tracer(item, dtype) for item in items]
     best = functools.reduce(lambda best, item: core.select(better(item, best), item, best), arrays)
     return (
-        best if any(type(item) is Tracer for item in items) else DeviceScalar(best, float if dtype.kind == "f" else int)
+        best if any(type(item) is Tracer for item in items) else DeviceScalar(best, float if is_float(dtype) else int)
     )
 
 
@@ -103,7 +104,7 @@ def item(a: Tracer, *index: Any) -> Any:
     if not _varies(a):
         return np.asarray(a.value()).item(*index)
     element = (a[index] if len(index) > 1 else a.ravel()[index]).reshape(())[()]
-    return element if a.dtype.kind == "b" else DeviceScalar(element, float if a.dtype.kind == "f" else int)
+    return element if a.dtype.kind == "b" else DeviceScalar(element, float if is_float(a.dtype) else int)
 
 
 _OF_HOST = [name.removeprefix("math.") for name in HOST_FUNCTIONS if name.startswith("math.")]

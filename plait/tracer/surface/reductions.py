@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from plait.ir.combiners import COMBINERS
 from plait.ir.node import Node
 from plait.ir.primitives import Reduce, Result
-from plait.ir.spec import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, DType, Layout
+from plait.ir.spec import BOOL, FLOAT32, FLOAT64, INT64, DType, Layout, is_float, kind_of, wide_dtype
 from plait.tracer import core, layouts
 from plait.tracer.core import as_tracer, cast, deliver
 from plait.tracer.dispatch import concrete, implements
@@ -34,7 +34,7 @@ UFUNC_COMBINERS: dict[np.ufunc, tuple[str, str, str]] = {
 
 
 def combiner_of(ufunc: np.ufunc, dtype: DType) -> str:
-    return UFUNC_COMBINERS[ufunc]["bif".find(dtype.kind.replace("u", "i"))]
+    return UFUNC_COMBINERS[ufunc]["bif".find(kind_of(dtype).replace("u", "i"))]
 
 
 def axes_in(x: Tracer, axis: Any) -> tuple[int, ...]:
@@ -133,7 +133,7 @@ def _count(x: Tracer, axis: Any, keepdims: bool, where: Any) -> Any:
 
 
 def _divided(total: Tracer, count: Any) -> Tracer:
-    divisor = as_tracer(count, total.dtype if total.dtype.kind == "f" and total.dtype != FLOAT16 else FLOAT64)
+    divisor = as_tracer(count, total.dtype if total.dtype in (FLOAT32, FLOAT64) else FLOAT64)
     return cast(total / divisor, total.dtype)
 
 
@@ -141,8 +141,8 @@ def _working_dtypes(x: Tracer, dtype: Any) -> tuple[DType, DType]:
     """The dtype in which a moment is computed, and the one in which it is given."""
     if dtype is not None:
         return np.dtype(dtype), np.dtype(dtype)
-    given = x.dtype if x.dtype.kind == "f" else FLOAT64
-    return FLOAT32 if given == FLOAT16 else given, given
+    given = x.dtype if is_float(x.dtype) else FLOAT64
+    return wide_dtype(given), given
 
 
 @implements(np.mean)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from plait.ir.spec import INT64
+from plait.ir.spec import INT64, is_float
 from plait.tracer import core
 from plait.tracer.core import as_tracer
 from plait.tracer.dispatch import concrete, implements, name_of, not_yet
@@ -24,7 +24,7 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any) -> None:
     dtype = loop_dtypes(ufunc, None, "unsafe", x.dtype, values.dtype, None)[-1]
     # NumPy converts back after each update. That can wait only if it merely rounds, or wraps as the operation does.
     wraps = {x.dtype.kind, dtype.kind} <= {"i", "u"} and ufunc not in (np.maximum, np.minimum, np.fmax, np.fmin)
-    if not (dtype == x.dtype or wraps or dtype.kind == x.dtype.kind == "f"):
+    if not (dtype == x.dtype or wraps or (is_float(dtype) and is_float(x.dtype))):
         raise not_yet(f"{name_of(ufunc)}.at of {values.dtype} into {x.dtype}")
     values = core.widened(core.cast(values, x.dtype))
     if ufunc is np.subtract:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from plait.ir.spec import FLOAT64, INT64
+from plait.ir.spec import FLOAT64, INT64, is_float
 from plait.tracer import core, layouts
 from plait.tracer.core import as_tracer, cast
 from plait.tracer.dispatch import concrete, implements, not_yet
@@ -67,7 +67,7 @@ def correlate(a: Any, v: Any, mode: str = "valid") -> Tracer:
     windows = np.lib.stride_tricks.sliding_window_view(pad(a, widths[mode]), n)
     dtype = np.result_type(a.dtype, v.dtype)
     products = core.widened(cast(windows, dtype)) * core.widened(cast(v, dtype))
-    if mode != "valid" and dtype.kind == "f":  # Padding adds nothing, even against an infinite weight.
+    if mode != "valid" and is_float(dtype):  # Padding adds nothing, even against an infinite weight.
         inside = pad(core.full(a.shape, True, np.dtype(bool)), widths[mode])
         products = core.select(~np.lib.stride_tricks.sliding_window_view(inside, n), 0, products)
     return cast(np.sum(products, axis=1, dtype=products.dtype), dtype)
@@ -89,7 +89,7 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Trac
     table, x = cast(table, dtype), cast(x, dtype)
 
     def less(p: Tracer, q: Tracer) -> Tracer:
-        return (p < q) | ((q != q) & (p == p)) if dtype.kind == "f" else p < q
+        return (p < q) | ((q != q) & (p == p)) if is_float(dtype) else p < q
 
     count = core.full(x.shape, 0, index_dtype(2 * n))
     for bit in reversed(range(n.bit_length())):

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from plait.ir.routines import Sort
-from plait.ir.spec import BOOL, INT64
+from plait.ir.spec import BOOL, INT64, is_float
 from plait.tracer import core
 from plait.tracer.core import as_tracer
 from plait.tracer.dispatch import concrete, holds_symbolic, implements, not_yet
@@ -77,11 +77,11 @@ class _Samples:
         mask, whole = with_mask(a)
         axes = axes_in(x := as_tracer(whole), axis)
         if mask is not None:
-            highest = np.nan if x.dtype.kind == "f" else True if x.dtype == BOOL else np.iinfo(x.dtype).max
+            highest = np.nan if is_float(x.dtype) else True if x.dtype == BOOL else np.iinfo(x.dtype).max
             x = core.select(~mask, highest, x)
         self.shape = tuple(n for k, n in enumerate(x.shape) if k not in axes)
         self.kept = tuple(1 if k in axes else n for k, n in enumerate(x.shape))
-        self.length, self.skips_nan = math.prod(x.shape[k] for k in axes), skips_nan and x.dtype.kind == "f"
+        self.length, self.skips_nan = math.prod(x.shape[k] for k in axes), skips_nan and is_float(x.dtype)
         lines = np.moveaxis(x, axes, range(-len(axes), 0)).reshape(*self.shape, self.length)
         self.sorted = sort(lines)
         self.count: Any = np.sum(lines == lines, -1) if self.skips_nan else self.length if mask is None else mask.sum()
@@ -91,7 +91,7 @@ class _Samples:
         return core.gather(self.sorted, [*rows, as_tracer(np.maximum(np.minimum(position, self.count - 1), 0), INT64)])
 
     def deliver(self, result: Tracer, leading: tuple[int, ...], out: Any, keepdims: bool) -> Tracer:
-        if self.sorted.dtype.kind == "f" and self.length and not self.skips_nan:
+        if is_float(self.sorted.dtype) and self.length and not self.skips_nan:
             last = self.at(self.count - 1)
             result = core.select(last != last, last, result)
         return core.deliver(core.copy(result, "C").reshape(leading + (self.kept if keepdims else self.shape)), out)
@@ -162,7 +162,7 @@ def _quantile(
         core.check(as_tracer(samples.count == 0), IndexError, "a quantile of no elements")
     fractions = (levels / scale)[(..., *[None] * len(samples.shape))]
     position = (_PICKED | _INTERPOLATED)[method](samples.count, fractions)
-    is_picked = method in _PICKED or (method == "linear" and scale == 1 and levels.dtype.kind != "f")
+    is_picked = method in _PICKED or (method == "linear" and scale == 1 and not is_float(levels.dtype))
     result = samples.at(position) if is_picked else _between(samples, position, dtype)
     return samples.deliver(core.cast(result, dtype), levels.shape, out, keepdims)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from plait.ir.spec import FLOAT64
+from plait.ir.spec import FLOAT64, is_float
 from plait.tracer import core
 from plait.tracer.core import as_tracer
 from plait.tracer.dispatch import implements
@@ -88,7 +88,7 @@ def average(a: Any, axis: Any = None, weights: Any = None, returned: bool = Fals
             if w.shape != tuple(x.shape[k] for k in axes):
                 raise ValueError("Shape of weights must be consistent with shape of a along specified axis.")
             w = np.moveaxis(w[(..., *[None] * (x.ndim - w.ndim))], range(w.ndim), axes)
-        dtype = np.result_type(x.dtype, w.dtype, *[FLOAT64] * (x.dtype.kind != "f"))
+        dtype = np.result_type(x.dtype, w.dtype, *[FLOAT64] * (not is_float(x.dtype)))
         total = np.sum(w, axis, dtype, keepdims=keepdims)
         core.check(total == 0, ZeroDivisionError, "Weights sum to zero, can't be normalized")
         result = np.sum(np.multiply(x, w, dtype=dtype), axis, keepdims=keepdims) / total

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from plait.ir.spec import BOOL, FLOAT16, FLOAT64, INT64, DType
+from plait.ir.spec import BOOL, FLOAT16, FLOAT64, INT64, DType, is_bfloat16, is_float
 from plait.tracer import core, layouts
 from plait.tracer.core import as_tracer
 from plait.tracer.dispatch import concrete, dispatch, implements
@@ -141,6 +141,8 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: 
         low = None if type(low) is int and low <= limits.min else low
         high = None if type(high) is int and high >= limits.max else high
     x = core.cast(x, result_type(x, *[operand(limit) for limit in (low, high) if limit is not None]))
+    if low is not None and high is not None and is_bfloat16(x.dtype):
+        x = core.widened(x)  # NumPy's own clip has no loop for it.
     if low is not None:
         x = np.maximum(x, low)
     return np.positive(x, out=out) if high is None and out is not None else _at_most(x, high, out)
@@ -157,7 +159,7 @@ def round_(a: Any, decimals: Any = 0, out: Any = None) -> Tracer:
         return core.deliver(core.fresh(x), out)
     if decimals == 0:
         return np.rint(x, out=out)
-    scale, wide = 10.0 ** abs(decimals), x if x.dtype.kind == "f" else core.cast(x, FLOAT64)
+    scale, wide = 10.0 ** abs(decimals), x if is_float(x.dtype) else core.cast(x, FLOAT64)
     rounded = np.rint(wide * scale) / scale if decimals > 0 else np.rint(wide / scale) * scale
     return core.deliver(core.cast(rounded, x.dtype), out)
 

@@ -12,6 +12,7 @@ from plait.ir.node import Node, Primitive
 from plait.ir.primitives import Cast, Concatenate, Contraction, Elementwise, Gather, Reduce, Update, View
 from plait.ir.regions import Branch, Loop, While
 from plait.ir.routines import STEPS, Scan, Scatter, Sort, take_along
+from plait.ir.spec import is_float
 from plait.tracer.tracer import Tracer
 from plait.tracer.transforms.derivatives import DIVISORS, TERMS
 from plait.tracer.transforms.graphs import (
@@ -69,7 +70,7 @@ def jvp(graph: Graph, args: Nodes, tangents: Sparse, apart: bool = False) -> Dua
 
 
 def _carries_tangents(node: Node) -> bool:
-    return not isinstance(node.op, StopGradient) and any(spec.dtype.kind == "f" for spec in node.specs)
+    return not isinstance(node.op, StopGradient) and any(is_float(spec.dtype) for spec in node.specs)
 
 
 def _is_maximum(op: Primitive) -> bool:
@@ -248,7 +249,7 @@ def _custom(op: Custom, xs: Nodes, ts: Sparse, apart: bool) -> Duals:
     ys, residuals, backward = op.forward(xs[: op.count])
     linear = Pullback(tuple(y.spec for y in ys), len(residuals), backward)
     of_ys = call(linear, *residuals, *dense(ts[: op.count], xs[: op.count]))
-    return ys, [t if t.dtype.kind == "f" else None for t in of_ys]
+    return ys, [t if is_float(t.dtype) else None for t in of_ys]
 
 
 _CALLS: dict[type, Callable[..., Duals]] = {Loop: _loop, While: _while, Branch: _branch, Custom: _custom}

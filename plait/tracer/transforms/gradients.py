@@ -5,6 +5,7 @@ from typing import Any
 
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from plait.ir.spec import is_float
 from plait.tracer.arguments import positional_names
 from plait.tracer.state import current
 from plait.tracer.transforms import backward, forward
@@ -55,7 +56,7 @@ class _Differentiable:
 
 def _require_floats(nest: Nest, path: str) -> None:
     for form, name in zip(nest.forms, nest.names(path), strict=True):
-        if form.spec and form.spec.dtype.kind != "f":
+        if form.spec and not is_float(form.spec.dtype):
             advice = (
                 "Pass its real and imaginary parts" if form.spec.dtype.kind == "c" else "Convert it to a float dtype"
             )
@@ -77,7 +78,7 @@ def value_and_grad(function: Function, argnums: Any, has_aux: bool, /, *args: An
     names = positional_names(function, len(args))
     traced = _Differentiable(partial, [args[k] for k in positions], [names[k] for k in positions], has_aux)
     container, forms = traced.result.structure.type, traced.result.forms
-    if container or (spec := forms[0].spec) is None or spec.shape or spec.dtype.kind != "f":
+    if container or (spec := forms[0].spec) is None or spec.shape or not is_float(spec.dtype):
         found = f"a {container.__name__}" if container else forms[0]
         raise TypeError(
             f"A gradient needs a function that returns one float, but this one returns {found}. "

@@ -7,7 +7,7 @@ from plait.ir import build
 from plait.ir.index import Index, axes_of
 from plait.ir.node import Node, Primitive
 from plait.ir.primitives import Cast, Elementwise, Iota, Literal, Reduce, Update, View
-from plait.ir.spec import FLOAT16, FLOAT32, DType, Shape, Spec
+from plait.ir.spec import DType, Shape, Spec, wide_dtype
 from plait.tracer.memory import index_dtype, view
 from plait.tracer.state import current
 
@@ -97,8 +97,8 @@ def padded(x: Node, axis: int, extent: int, start: int = 0, step: int = 1) -> No
 
 
 def accumulating(function: Callable[[Node], Node], x: Node) -> Node:
-    """A function that adds up elements of `x`, which for float16 is done in float32."""
-    return cast(function(cast(x, FLOAT32) if x.dtype == FLOAT16 else x), x.dtype)
+    """A function that adds up elements of `x`, which for a half is done in float32."""
+    return cast(function(cast(x, wide_dtype(x.dtype))), x.dtype)
 
 
 def summed(x: Node, axes: Iterable[int]) -> Node:

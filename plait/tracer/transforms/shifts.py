@@ -11,6 +11,7 @@ from plait.ir.graph import Graph
 from plait.ir.index import Point, Var, axes_of
 from plait.ir.node import Node
 from plait.ir.primitives import Cast, Elementwise, Reduce, View
+from plait.ir.spec import is_float
 
 _MOST_NODES = 32
 """How many nodes the change may reach before it must have cancelled."""
@@ -47,7 +48,7 @@ def _after(node: Node, given: list[Change]) -> Change | None:
     if isinstance(op, View):
         return _moved(first, node.args[0], op.index)
     if isinstance(op, Cast):
-        return first if node.dtype.kind == "f" else None
+        return first if is_float(node.dtype) else None
     if isinstance(op, Reduce):
         is_shared = all(var.name not in op.axes for index in first.at for var in index.free)
         return first if op.combiner == "sum" and first.scaled and is_shared else None

@@ -7,7 +7,8 @@ import numpy as np
 import optree
 
 from plait.ir.node import Node
-from plait.ir.spec import Spec
+from plait.ir.signature import is_scalar_type
+from plait.ir.spec import Spec, is_float
 from plait.tracer import core
 from plait.tracer.dispatch import Symbolic
 from plait.tracer.pairs import Complex, part_dtype
@@ -41,7 +42,7 @@ class Form(NamedTuple):
         if len(parts) != 1:
             return Complex(*parts) if parts else self.value
         if self.weak and not own[0].shape:
-            return DeviceScalar(parts[0], float if own[0].dtype.kind == "f" else int)
+            return DeviceScalar(parts[0], float if is_float(own[0].dtype) else int)
         return parts[0]
 
     def __str__(self) -> str:
@@ -49,8 +50,8 @@ class Form(NamedTuple):
 
 
 def is_numeric(leaf: Any) -> bool:
-    numbers = Symbolic | np.ndarray | np.number | np.bool_ | int | float | complex
-    return isinstance(leaf, numbers) or hasattr(type(leaf), "__plait_type__")
+    numbers = Symbolic | np.ndarray | int | float | complex
+    return isinstance(leaf, numbers) or is_scalar_type(leaf.__class__) or hasattr(type(leaf), "__plait_type__")
 
 
 def taken_apart(leaf: Any, dtype: Any = None) -> tuple[Form, list[Node]]:
