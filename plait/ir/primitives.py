@@ -311,6 +311,9 @@ class Contraction(Primitive):
         return (Spec([extents[label] for label in self.result], a.dtype),)
 
     def evaluate(self, counters: Counters, *args: Array) -> Any:
+        if not (args[0].size and args[1].size):  # NumPy's einsum may multiply its empty sum by unwritten memory.
+            extents = self.extents(args[0].shape, args[1].shape)
+            return np.zeros([extents[label] for label in self.result], args[0].dtype)
         a, b = (arg.astype(FLOAT32) if arg.dtype == FLOAT16 else arg for arg in args)
         operands: list[Any] = [a, list(self.left), b, list(self.right), list(self.result)]
         return np.einsum(*operands).astype(args[0].dtype)

@@ -11,7 +11,7 @@ from plait.onnx.registry import operator, operators
 from plait.onnx.values import chosen
 
 operators(
-    MatMul=matmul,
+    MatMul=lambda a, b: matmul(a, b),
     Einsum=lambda *xs, equation: einsum(equation.replace(" ", ""), *xs),
     InstanceNormalization=lambda x, scale, bias, *, epsilon: nn.group_norm(x, x.shape[1], scale, bias, eps=epsilon),
     Softmax=lambda x, *, axis, opset: _on_rows(nn.softmax, x, axis, opset),
