@@ -1,6 +1,7 @@
 """Times the compiler on many shapes and on long traces, with empty caches: `python -m benchmarks.compilation`."""
 
 import argparse
+import hashlib
 import time
 from collections.abc import Callable
 
@@ -35,13 +36,12 @@ def shapes(count: int) -> Callable[[], object]:
 
 def irregular(count: int) -> Callable[[], object]:
     """Operations in a random order, each of the last value and of a recent one, so that no stretch repeats."""
-    rng = np.random.default_rng(count)
-    steps = list(zip(rng.choice(STEPS, count), rng.integers(2, 9, count), rng.random(count).tolist(), strict=True))
 
     def function(x):
         values = [x] * 8
-        for step, back, constant in steps:
-            values.append(step(values[-1], values[-back], constant))
+        for k in range(count):
+            step, back, fraction = hashlib.sha256(b"%d of %d" % (k, count)).digest()[:3]
+            values.append(STEPS[step % len(STEPS)](values[-1], values[-2 - back % 7], fraction / 257))
         return values[-1]
 
     return lambda: plait.jit(function)(np.ones(1000))

@@ -11,6 +11,7 @@ from functools import cache, cached_property, partial
 from typing import Any
 
 from plait.codegen.generate import generate
+from plait.codegen.listing import Listing
 from plait.errors import explained
 from plait.ir.flow import Control, Flow, Repeat, leaves, parts
 from plait.ir.graph import Graph
@@ -45,15 +46,19 @@ class GeneratedKernel:
 
     name: str
     stage: str
-    source: str = field(repr=False)
     components: tuple[Node, ...] = field(repr=False)
     outputs: tuple[Node, ...] = field(repr=False)
-    _loopy: Callable[[], Any] = field(repr=False)
+    _listing: Listing = field(repr=False)
+
+    @cached_property
+    def source(self) -> str:
+        """Its OpenCL C, with the user's names for its arguments, and the user's lines in comments."""
+        return self._listing.text()
 
     @cached_property
     def loopy(self) -> Any:
         """The `loopy.LoopKernel` that the source was generated from."""
-        return self._loopy()
+        return self._listing.instance.loopy()
 
 
 @dataclass(frozen=True)
@@ -153,7 +158,7 @@ def compile_graph(graph: Graph, target: Target, options: Options, measure: Measu
         block = planner.plan(grouping)
     (program, generated), groups = make(block.steps, shared=block.shared), leaves(block.steps)
     kernels = tuple(
-        GeneratedKernel(made.kernel.name, g.stage, made.kernel.source, g.components, g.outputs, made.loopy)
+        GeneratedKernel(made.instance.kernel.name, g.stage, g.components, g.outputs, made)
         for g, made in zip(groups, generated, strict=True)
     )
     return Compiled(graph, groups, program, kernels, substitutions, block.steps)

@@ -8,12 +8,13 @@ from plait.codegen import arithmetic, routines
 from plait.codegen.attention import CachedAttention, TiledAttention
 from plait.codegen.cached_products import CachedProduct
 from plait.codegen.ctext import storage_dtype
+from plait.codegen.listing import Listing, Parameter
 from plait.codegen.loops import NestEvaluator
 from plait.codegen.machine import Machine
 from plait.codegen.memory import Tensor
 from plait.codegen.products import TiledProduct
 from plait.codegen.recurrences import RecurrenceEvaluator
-from plait.codegen.sharing import Compiled, instantiate
+from plait.codegen.sharing import instantiate
 from plait.codegen.solo import Solo
 from plait.codegen.stencils import CacheStencil, RegisterStencil
 from plait.ir import flow
@@ -70,8 +71,9 @@ def _arguments(group: Group, place: Callable[[Node], int]) -> tuple[list[int], i
     )
 
 
-def compile_group(group: Group, place: Callable[[Node], int], target: Target, bake: bool) -> tuple[Compiled, list[str]]:
-    """The kernel, and the counters that it takes. `place` gives each tensor's buffer."""
+def compile_group(group: Group, memory: _Buffers, target: Target, bake: bool) -> tuple[Listing, list[str]]:
+    """The kernel, and the counters that it takes."""
+    place, parameters = memory.place, []
     loops = (volume(split.vars) for n in group.nests for nest in n.schedule.inner.values() for split in nest)
     largest = max(*(node.size for node in group.arguments), *loops, *(volume(n.formula.rows) for n in group.nests))
     trips = [step.counter for step in flow.steps(group.flow) if isinstance(step, flow.Repeat)]
@@ -87,9 +89,13 @@ def compile_group(group: Group, place: Callable[[Node], int], target: Target, ba
         space = "value" if is_scalar(node) else "in" if output < 0 else written
         name = m.declare(f"x{position}" if output < 0 else f"y{output}", space, storage_dtype(node.dtype))
         declared[buffer] = Tensor(name, node.dtype, node.size, in_place=output >= 0 and buffer in read)
+        parameters.append(Parameter(name, memory.made[buffer], buffer in read, output >= 0))
     tensors = {node: declared[place(node)] for node in group.arguments}
 
     def emitter(nest: Nest) -> NestEvaluator:
+        # A product or a routine is nearly all of its kernel, and its emitter makes most values without any term.
+        main = [nest.schedule.tiling.fold] if nest.schedule.tiling else nest.formula.of_kind("routine")
+        m.source = main[0].source if main else None
         return _emitter(nest, target)(m, tensors, nest)
 
     if group.flow:
@@ -101,9 +107,9 @@ def compile_group(group: Group, place: Callable[[Node], int], target: Target, ba
             with m.when(m.apply("bitwise_and", m.nonnegative(at), m.nonnegative(at * -1 + (count - 1)))):
                 emitter(nest).run(m.narrow(at, count))
             at -= count
-    return instantiate(
-        _title(group), _lineage(group), *m.finish(), target, bake or group.traffic >= _WORTH_BAKING
-    ), m.counters
+    (skeleton, numbers, sources), bake = m.finish(), bake or group.traffic >= _WORTH_BAKING
+    instance = instantiate(_title(group), _lineage(group), skeleton, numbers, target, bake)
+    return Listing(instance, group, parameters, sources), m.counters
 
 
 class _Buffers:
@@ -143,7 +149,7 @@ def generate(
     target: Target,
     bake: bool = False,
     shared: Iterable[tuple[Node, Node]] = (),
-) -> tuple[Program, list[Compiled]]:
+) -> tuple[Program, list[Listing]]:
     """The program of a flow of groups, in which `results` hold the graph's outputs, and the kernel of each group.
 
     With `bake`, no kernel takes its sizes as arguments. Each pair in `shared` lies in one buffer.
@@ -165,16 +171,16 @@ def generate(
 
     def launch(group: Group) -> int | None:
         arguments, writes = _arguments(group, buffers.place)
-        compiled, counters = compile_group(group, buffers.place, target, bake)
-        kernels.append(compiled)
+        listing, counters = compile_group(group, buffers, target, bake)
+        kernels.append(listing)
         launches[group.stage].append(
             Launch(
-                compiled.kernel,
+                listing.instance.kernel,
                 group.work_groups,
                 group.group_size,
                 tuple(arguments),
                 writes,
-                compiled.sizes,
+                listing.instance.sizes,
                 group.traffic,
                 tuple(graph.ids[node] for node in group.components if node in graph.ids),
                 tuple(dict.fromkeys(node.source for node in group.components if node.source)),

@@ -313,7 +313,9 @@ class NestEvaluator(Evaluator):
         for total, values in zip(totals, known, strict=False):
             elements = [tuple(value[arg] for arg in total.fold.args) for value in values]
             ordered = _in_order(total.fold, loops)
+            around, m.source = m.source, total.fold.source
             updates.append(total.added(list(zip(elements, counts, strict=True)), ordered, chained))
+            m.source = around
         for total, state in zip(totals, updates, strict=True):
             total.set(state)
 

@@ -103,8 +103,8 @@ class Machine(Halves):
         operands = self.index(inner + lift * n), self.constant(n, dtype)
         if atom.kind == "%" and inner.high + lift * n < 2 * n:
             return self.emit(Code("({0} < {1} ? {0} : {0} - {1})"), *operands, dtype=dtype)
-        plain, sign = type_name(unsigned(dtype)), "/" if atom.kind == "//" else "%"
-        value = self.emit(Code(f"(({type_name(dtype)})(({plain}){{0}} {sign} ({plain}){{1}}))"), *operands, dtype=dtype)
+        code = Code(f"(({type_name(dtype)})({{0}} {'/' if atom.kind == '//' else '%'} {{1}}))")
+        value = self.emit(code, operands[0], self.constant(n, unsigned(dtype)), dtype=dtype)
         return self.apply("subtract", value, lift) if lift and atom.kind == "//" else value
 
     def position(self, index: Index, dtype: DType) -> Value:

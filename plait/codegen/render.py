@@ -8,27 +8,30 @@ C, because loopy's arithmetic differs from NumPy's: it retypes constants, and me
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import cgen
 import islpy as isl
 import loopy as lp
+import numpy as np
 import pymbolic.primitives as p
-from cgen.opencl import CLKernel, CLRequiredWorkGroupSize
 from constantdict import constantdict
-from loopy.codegen import generate_code_for_a_single_kernel
+from loopy.codegen import CodeGenerationState
+from loopy.codegen.result import generate_host_or_device_program
+from loopy.codegen.tools import CodegenOperationCacheManager
 from loopy.kernel.data import Iname, parse_tag
 from loopy.kernel.function_interface import ValueArgDescriptor
 from loopy.schedule import CallKernel, EnterLoop, LeaveLoop, ReturnFromKernel, RunInstruction
-from loopy.symbolic import Literal, ResolvedFunction
+from loopy.symbolic import ResolvedFunction
 from loopy.target.c import FunctionDeclarationWrapper
-from loopy.target.opencl import ExpressionToOpenCLCExpressionMapper, OpenCLCASTBuilder, vec
-from pymbolic.mapper.stringifier import PREC_CALL, PREC_NONE
+from loopy.target.opencl import OpenCLCASTBuilder, vec
+from pymbolic.mapper import Mapper
+from pymbolic.mapper.constant_folder import CommutativeConstantFoldingMapper
 
-from plait.codegen import arithmetic
-from plait.codegen.ctext import type_name
+from plait.codegen.arithmetic import constant
 from plait.codegen.statements import Declaration, Expr, Skeleton, Statement
+from plait.codegen.syntax import COMPARISON, LOGIC, PRIMARY, PRODUCT, SUM, UNARY, Phrase, joined
 
 _OPTIONS = lp.Options(
     enforce_variable_access_ordered="no_check",
@@ -36,6 +39,8 @@ _OPTIONS = lp.Options(
     check_dep_resolution=False,
     no_numpy=True,
 )
+_SMALL_INDICES = {constant(kind(n)).template: n for kind in (np.int32, np.int64) for n in (-1, 0, 1)}
+"""These are part of a skeleton, as C."""
 _LOCAL_ALIGNMENT = 64
 _PANEL_ALIGNMENT = 1024
 """Tensor cores take the swizzle of a line from its address."""
@@ -44,63 +49,98 @@ _PANEL_ALIGNMENT = 1024
 class _Template(lp.ScalarCallable):
     """A typed operation, whose `name_in_target` is a format string over its operands' C."""
 
-    def emit_call(self, expression_to_code_mapper: Any, expression: Any, target: Any) -> Any:
-        mapper = expression_to_code_mapper
-        text = mapper.codegen_state.ast_builder.get_c_expression_to_code_mapper()
-        return Literal(self.name_in_target.format(*(text(mapper.rec(a), PREC_CALL) for a in expression.parameters)))
 
-    def emit_call_insn(self, insn: Any, target: Any, expression_to_code_mapper: Any) -> Any:
-        return self.emit_call(expression_to_code_mapper, insn.expression, target), False
-
-
-class _Mapper(ExpressionToOpenCLCExpressionMapper):
+class _Writer(Mapper[Phrase, []]):
     """Writes expressions as they are given: flat subscripts, and no casts."""
 
-    def rec(self, expr: Any, type_context: Any = None, needed_type: Any = None) -> Any:
-        return super().rec(expr, "i")
+    def __init__(self, callables: Mapping[str, Any]) -> None:
+        self.callables = callables
 
-    def map_subscript(self, expr: Any, type_context: Any) -> Any:
-        return p.Subscript(expr.aggregate, self.rec(expr.index_tuple[0]))
+    def __call__(self, expr: Any, *args: Any, **context: Any) -> Any:
+        return self.rec(expr).text
 
-    def map_variable(self, expr: Any, type_context: Any) -> Any:
-        return self.rec(value) if (value := self.codegen_state.var_subst_map.get(expr.name)) is not None else expr
+    def map_constant(self, expr: Any) -> Phrase:
+        return Phrase(str(expr), UNARY if expr < 0 else PRIMARY)
 
-    def map_constant(self, expr: Any, type_context: Any) -> Any:
-        return Literal(str(expr))
+    def map_variable(self, expr: Any) -> Phrase:
+        return Phrase(expr.name)
 
-    def map_group_hw_index(self, expr: Any, type_context: Any) -> Any:
-        return Literal(f"(({type_name(self.kernel.index_dtype.numpy_dtype)})get_group_id(0))")
+    def map_subscript(self, expr: Any) -> Phrase:
+        return Phrase(f"{expr.aggregate.name}[{self(expr.index_tuple[0])}]")
 
-    def map_local_hw_index(self, expr: Any, type_context: Any) -> Any:
-        return Literal(f"(({type_name(self.kernel.index_dtype.numpy_dtype)})get_local_id(0))")
+    def map_call(self, expr: Any) -> Phrase:
+        return joined(self.callables[expr.function.name].name_in_target, [self.rec(a) for a in expr.parameters])
 
-    def map_call(self, expr: Any, type_context: Any) -> Any:
-        return self.codegen_state.callables_table[expr.function.name].emit_call(self, expr, None)
+    def map_logical_and(self, expr: Any) -> Phrase:
+        tests = [self.rec(child) for child in expr.children]
+        return tests[0] if len(tests) == 1 else Phrase(" && ".join(test.at_least(COMPARISON) for test in tests), LOGIC)
+
+    def map_product(self, expr: Any) -> Phrase:
+        scale, value = map(self.rec, expr.children)
+        return joined("-{0}", [value]) if scale.text == "-1" else joined("{0} * {1}", [scale, value])
+
+    def map_sum(self, expr: Any) -> Phrase:
+        first, *rest = expr.children
+        if _negated(first) is not None and _negated(rest[0]) is None:
+            first, rest[0] = rest[0], first
+        text = self.rec(first).at_least(SUM)
+        for child in rest:
+            sign, size = ("+", child) if (negated := _negated(child)) is None else ("-", negated)
+            text += f" {sign} {self.rec(size).at_least(PRODUCT)}"
+        return Phrase(text, SUM)
+
+
+def _negated(term: Any) -> Any:
+    """What a term of an index subtracts, or None if it adds."""
+    scale, *value = term.children if isinstance(term, p.Product) else (term,)
+    if not isinstance(scale, int) or scale >= 0:
+        return None
+    return -scale if not value else value[0] if scale == -1 else p.Product((-scale, *value))
 
 
 class _ASTBuilder(OpenCLCASTBuilder):
-    """Declares each single-assignment temporary where it is computed."""
+    """Declares each single-assignment temporary where it is computed, and marks each statement with its number."""
 
-    def get_expression_to_c_expression_mapper(self, codegen_state: Any) -> Any:
-        return _Mapper(codegen_state)
+    def get_expression_to_code_mapper(self, codegen_state: Any) -> Any:
+        return _Writer(codegen_state.callables_table)
 
     def get_function_declaration(self, codegen_state: Any, codegen_result: Any, schedule_index: int) -> Any:
         """Every argument stays, used or not, so that a launch can be made without looking at the kernel."""
         kernel = codegen_state.kernel
         arguments = [self.arg_to_cgen_declarator(kernel, arg.name, is_written=arg.is_output) for arg in kernel.args]
-        function = CLKernel(cgen.FunctionDeclaration(cgen.Value("void", kernel.name), arguments))
-        return [], FunctionDeclarationWrapper(CLRequiredWorkGroupSize((kernel.group_size,), function))
+        listed = ",\n".join(f"    {argument.inline()}" for argument in arguments)
+        head = f"__kernel __attribute__((reqd_work_group_size({kernel.group_size}, 1, 1)))"
+        return [], FunctionDeclarationWrapper(cgen.Value(f"{head}\nvoid", f"{kernel.name}(\n{listed})"))
 
     def get_temporary_decls(self, codegen_state: Any, schedule_index: int) -> list[Any]:
-        temporaries = codegen_state.kernel.temporary_variables.values()
-        return [self.get_temporary_var_declarator(codegen_state, t) for t in temporaries if not t.read_only]
+        kernel = codegen_state.kernel
+        places = {"group": "get_group_id(0)", "thread": "get_local_id(0)"}
+        if kernel.group_size == 1:
+            del places["thread"]
+        temporaries = kernel.temporary_variables.values()
+        return [
+            *(self.emit_initializer(codegen_state, kernel.index_dtype, *place, True) for place in places.items()),
+            *(self.get_temporary_var_declarator(codegen_state, t) for t in temporaries if not t.read_only),
+        ]
 
     def emit_assignment(self, codegen_state: Any, insn: Any) -> Any:
-        temporary = codegen_state.kernel.temporary_variables[insn.assignee.name]
-        value = codegen_state.expression_to_code_mapper(insn.expression, PREC_NONE, "i")
-        if not temporary.read_only:
-            return cgen.Assign(temporary.name, value)
-        return self.emit_initializer(codegen_state, temporary.dtype, temporary.name, value, is_const=True)
+        name = insn.assignee.name
+        temporary = codegen_state.kernel.temporary_variables[name]
+        declared = f"{self.target.dtype_to_typename(temporary.dtype)} const {name}" if temporary.read_only else name
+        return self._statement(codegen_state, insn, f"{declared} = ")
+
+    def emit_multiple_assignment(self, codegen_state: Any, insn: Any) -> Any:
+        return self._statement(codegen_state, insn, "")
+
+    def _statement(self, codegen_state: Any, insn: Any, start: str) -> Any:
+        return cgen.Line(f"\0{insn.id[1:]}\0{start}{_Writer(codegen_state.callables_table)(insn.expression)};")
+
+    def emit_sequential_loop(
+        self, codegen_state: Any, iname: str, iname_dtype: Any, lbound: Any, ubound: Any, inner: Any, hints: Any
+    ) -> Any:
+        end = ubound + 1 if isinstance(ubound, int) else CommutativeConstantFoldingMapper()(ubound + 1)
+        start = f"{self.target.dtype_to_typename(iname_dtype)} {iname} = {lbound}"
+        return cgen.For(start, f"{iname} < {_Writer({})(end)}", f"++{iname}", inner)
 
 
 class _Target(lp.OpenCLTarget):
@@ -137,63 +177,78 @@ class Rendering:
         self.inames: dict[str, Any] = {}
         self.instructions: list[Any] = []
         self.order: list[Any] = []
-        self.templates: dict[str, Any] = {}
+        self.functions: dict[str, Any] = {}
+        """For each template, what stands for it in a call."""
         self._iname("group", f"{{[group] : 0 <= group < {2**31 - 1}}}", "g.0")
         self._iname("thread", f"{{[thread] : 0 <= thread < {skeleton.group_size}}}", "l.0")
         self._add(skeleton.body, frozenset(self.inames), frozenset())
         self.kernel = self._kernel()
 
-    def text(self) -> str:
-        """The OpenCL function."""
-        table = constantdict({template.name: template for template in self.templates.values()})
-        code = generate_code_for_a_single_kernel(self.kernel, table, _TARGET, True)
-        text = str(code.device_programs[0].ast)
+    def text(self) -> tuple[str, dict[int, int]]:
+        """The OpenCL function, and for each line that holds a statement, which of the skeleton's that is."""
+        descriptors = constantdict({-1: ValueArgDescriptor()})
+        callables = {f.name: _Template(f.name, constantdict(), descriptors, c) for c, f in self.functions.items()}
+        state = CodeGenerationState(
+            kernel=self.kernel,
+            target=_TARGET,
+            implemented_domain=isl.Set("{[]}"),
+            implemented_predicates=frozenset(),
+            seen_dtypes=set(),
+            seen_functions=set(),
+            seen_atomic_dtypes=set(),
+            var_subst_map=constantdict(),
+            allow_complex=False,
+            var_name_generator=self.kernel.get_var_name_generator(),
+            is_generating_device_code=True,
+            gen_program_name=self.name,
+            schedule_index_end=len(self.order) + 1,
+            callables_table=constantdict(callables),
+            is_entrypoint=True,
+            codegen_cache_manager=CodegenOperationCacheManager.from_kernel(self.kernel),
+        )
+        lines = [
+            line.split("\0")
+            for line in str(generate_host_or_device_program(state, 0).device_programs[0].ast).split("\n")
+        ]
+        text = "\n".join("".join(parts[::2]) for parts in lines)
         # Loopy makes every array `restrict`, which lets a compiler move its accesses across a barrier.
         for declaration in self.skeleton.declarations:
             if declaration.space == "shared":
                 text = re.sub(rf"__restrict__ ({declaration.name})\b", r"\1", text)
-        return text
+        return text, {line: int(parts[1]) for line, parts in enumerate(lines) if len(parts) > 1}
 
     def _iname(self, name: str, domain: str, tag: str | None = None) -> None:
         self.domains.append(isl.BasicSet(domain))
         self.inames[name] = Iname(name, frozenset([parse_tag(tag)] if tag else []))
 
-    def _call(self, template: str, operands: Sequence[Any]) -> Any:
-        if template not in self.templates:
-            descriptors = constantdict({-1: ValueArgDescriptor()})
-            self.templates[template] = _Template(f"op{len(self.templates)}", constantdict(), descriptors, template)
-        return p.Call(ResolvedFunction(p.Variable(self.templates[template].name)), tuple(operands))
-
-    def _flatten(self, expr: Expr, operands: dict[Expr, int]) -> str:
-        """A nest of operations as one template, as loopy's time goes by the number of calls."""
-        if expr.kind == "c":
-            return expr.text.format(*(self._flatten(operand, operands) for operand in expr.operands))
-        if expr.kind == "number":
-            number, dtype = self.numbers[int(expr.text)], self.skeleton.number_dtypes[int(expr.text)]
-            if not isinstance(number, int):
-                return arithmetic.constant(number).template
-            hole = f"{{{operands.setdefault(Expr('name', f'n{number}'), len(operands))}}}"
-            return hole if dtype.kind == "i" else f"as_{type_name(dtype)}({hole})"
-        return f"{{{operands.setdefault(expr, len(operands))}}}"
+    def _call(self, template: str, operands: tuple[Any, ...] = ()) -> Any:
+        if template not in self.functions:
+            self.functions[template] = ResolvedFunction(p.Variable(f"op{len(self.functions)}"))
+        return p.Call(self.functions[template], operands)
 
     def _expr(self, expr: Expr) -> Any:
-        if expr.kind == "name":
-            return p.Variable(expr.text)
-        if expr.kind == "number" and self.skeleton.number_dtypes[int(expr.text)] == self.skeleton.index_dtype:
-            number = self.numbers[int(expr.text)]
-            return p.Variable(f"n{number}") if isinstance(number, int) else int(number)
-        if expr.kind in ("c", "number"):
-            operands: dict[Expr, int] = {}
-            template = self._flatten(expr, operands)
-            return self._call(template, [self._expr(operand) for operand in operands])
-        parts = tuple(self._expr(operand) for operand in expr.operands)
-        if expr.kind == "element":
-            return p.Subscript(p.Variable(expr.text), parts)
-        return parts[0] if len(parts) == 1 else p.Sum(parts) if expr.kind == "sum" else p.Product(parts)
+        kind, text, operands = expr
+        if kind == "name":
+            return p.Variable(text)
+        if kind == "number":
+            number = self.numbers[int(text)]
+            return p.Variable(f"n{number}") if isinstance(number, int) else self._call(constant(number).template)
+        if kind == "c":
+            return self._call(text, tuple([self._expr(operand) for operand in operands]))
+        parts = tuple([self._index(operand) for operand in operands])
+        if kind == "element":
+            return p.Subscript(p.Variable(text), parts)
+        return parts[0] if len(parts) == 1 else p.Sum(parts) if kind == "sum" else p.Product(parts)
+
+    def _index(self, expr: Expr) -> Any:
+        if expr.kind == "number" and not isinstance(number := self.numbers[int(expr.text)], int):
+            return int(number)
+        plain = _SMALL_INDICES.get(expr.text) if expr.kind == "c" else None
+        return self._expr(expr) if plain is None else plain
 
     def _add(self, statements: Sequence[Statement], loops: frozenset[str], conditions: frozenset[Any]) -> None:
         for kind, name, expr, body in statements:
-            value = self._expr(expr)
+            value = self._index(expr) if kind == "loop" else self._expr(expr)
             if kind == "if":
                 self._add(body, loops, conditions | {value})
             elif kind == "loop":
@@ -214,7 +269,7 @@ class Rendering:
     def _kernel(self) -> Any:
         skeleton, arguments, temporaries = self.skeleton, [], {}
         sizes = {n: dtype for n, dtype in zip(self.numbers, skeleton.number_dtypes, strict=True) if isinstance(n, int)}
-        parameters = [Declaration(f"n{n}", "value", arithmetic.signed(sizes[n])) for n in sorted(sizes)]
+        parameters = [Declaration(f"n{n}", "value", sizes[n]) for n in sorted(sizes)]
         for name, space, dtype, lanes, size in (*skeleton.declarations, *parameters):
             if space in ("in", "out", "shared"):
                 arguments.append(

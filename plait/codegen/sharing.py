@@ -10,7 +10,7 @@ from __future__ import annotations
 import hashlib
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
@@ -31,29 +31,34 @@ T = TypeVar("T")
 Numbers = tuple[np.generic, ...]
 
 
-class Compiled(NamedTuple):
+class Instance(NamedTuple):
     kernel: Kernel
-    sizes: tuple[Size, ...]
+    numbers: Numbers
+    """Those that it takes as arguments."""
+    statements: Mapping[int, int]
+    """For each line of the kernel's body that holds a statement, which of the skeleton's that is."""
     loopy: Callable[[], Any]
     """Makes the loopy kernel that it was generated from."""
+
+    @property
+    def sizes(self) -> tuple[Size, ...]:
+        return tuple([Size(int(number.view(signed(number.dtype))), number.dtype.itemsize) for number in self.numbers])
 
 
 class _Version(NamedTuple):
     slots: tuple[Any, ...]
     """For each number, its baked value or the position of its argument."""
     kernel: Kernel
+    statements: Mapping[int, int]
 
-    def sizes(self, numbers: Numbers) -> tuple[Size, ...] | None:
+    def arguments(self, numbers: Numbers) -> Numbers | None:
         """The arguments that make this version stand for `numbers`, if there are any."""
-        given: dict[int, Size] = {}
+        given: dict[int, np.generic] = {}
         for slot, number in zip(self.slots, numbers, strict=True):
-            if isinstance(slot, int):
-                size = Size(int(number.view(signed(number.dtype))), number.dtype.itemsize)
-                if given.setdefault(slot, size) != size:
-                    return None
-            elif slot.tobytes() != number.tobytes():
+            wanted = given.setdefault(slot, number) if isinstance(slot, int) else slot
+            if wanted is not number and wanted.tobytes() != number.tobytes():
                 return None
-        return tuple(given.values())
+        return tuple([given[position] for position in sorted(given)])
 
 
 @dataclass
@@ -90,27 +95,30 @@ def _rendering(name: str, skeleton: Skeleton, slots: Sequence[Any]) -> Any:
     return Rendering(name, skeleton, slots)
 
 
-def _render(title: str, skeleton: Skeleton, slots: Sequence[Any], target: Target) -> Kernel:
-    body, preamble = _rendering(_PLACEHOLDER, skeleton, slots).text(), arithmetic.pragmas(target) + skeleton.helpers
+def _render(title: str, skeleton: Skeleton, slots: tuple[Any, ...], target: Target) -> _Version:
+    body, statements = _rendering(_PLACEHOLDER, skeleton, slots).text()
+    preamble = arithmetic.pragmas(target) + skeleton.helpers
     digest = hashlib.blake2b("\n".join((*preamble, body)).encode(), digest_size=6).hexdigest()
     name = f"{title}_{digest}"
-    return Kernel(name, body.replace(_PLACEHOLDER, name), preamble)
+    return _Version(slots, Kernel(name, body.replace(_PLACEHOLDER, name), preamble), statements)
 
 
 def instantiate(
     title: str, lineage: Hashable, skeleton: Skeleton, numbers: Numbers, target: Target, bake: bool
-) -> Compiled:
+) -> Instance:
     with _lock:
         versions = _recent(_versions, (skeleton, target), [])
         version = next(
-            (v for v in versions if (v.sizes(numbers) == () if bake else v.sizes(numbers) is not None)), None
+            (v for v in versions if (v.arguments(numbers) == () if bake else v.arguments(numbers) is not None)), None
         )
         if version is None:
             room = target.max_arguments - sum(
                 d.space in ("in", "out", "shared", "value") for d in skeleton.declarations
             )
             slots = numbers if bake else _recent(_lineages, (lineage, target), _Lineage()).slots(numbers, room)
-            versions.append(version := _Version(slots, _render(title, skeleton, slots, target)))
+            versions.append(version := _render(title, skeleton, slots, target))
             del versions[:-_MOST_VERSIONS]
-    slots, kernel = version
-    return Compiled(kernel, version.sizes(numbers) or (), lambda: _rendering(kernel.name, skeleton, slots).kernel)
+    slots, kernel, statements = version
+    return Instance(
+        kernel, version.arguments(numbers) or (), statements, lambda: _rendering(kernel.name, skeleton, slots).kernel
+    )

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from plait.codegen.ctext import Code, register_dtype
+from plait.codegen.ctext import Code, register_dtype, type_name
+from plait.ir.node import Source
 from plait.ir.spec import DType
 
 _DEEPEST_EXPRESSION = 5
@@ -59,6 +60,13 @@ class Skeleton(NamedTuple):
     number_dtypes: tuple[DType, ...]
 
 
+class Finished(NamedTuple):
+    skeleton: Skeleton
+    numbers: tuple[np.generic, ...]
+    sources: list[list[Source | None]]
+    """For each statement without a body, in order, the user's line of each of its values."""
+
+
 @dataclass(eq=False)
 class Scope:
     depth: int
@@ -82,6 +90,7 @@ class Value:
     """Whether it is a statement of its scope, rather than always part of its users."""
     ordered: bool = False
     """Whether it reads memory or a variable, and so must not move past an effect."""
+    source: Source | None = None
 
 
 class Effect(NamedTuple):
@@ -99,6 +108,8 @@ class Builder:
         self._known: dict[tuple[Any, ...], Value] = {}
         self._recent: dict[tuple[Any, ...], Value] = {}
         """What has been read from changing memory since the last effect."""
+        self.source: Source | None = None
+        """The user's line that new values come from."""
         self._lazy = False
         self._era = self._floor = 0
 
@@ -134,7 +145,7 @@ class Builder:
         # Work is hoisted out of loops, but not out of a branch alone.
         while depth + 1 < len(self.scopes) and self.scopes[depth + 1].is_branch and not self._lazy:
             depth += 1
-        value = Value(kind, code.template, operands, dtype, lanes, self.scopes[depth], code.helpers)
+        value = Value(kind, code.template, operands, dtype, lanes, self.scopes[depth], code.helpers, source=self.source)
         value.ordered = bool(reads) or any(operand.ordered and not operand.listed for operand in operands)
         if not self._lazy:
             value.listed = True
@@ -170,7 +181,9 @@ class Builder:
         self._recent.clear()
 
     def do(self, code: Code, *operands: Value) -> None:
-        call = Value("c", code.template, operands, self.index_dtype, 1, self.scopes[-1], code.helpers)
+        call = Value(
+            "c", code.template, operands, self.index_dtype, 1, self.scopes[-1], code.helpers, source=self.source
+        )
         self._effect(Effect("do", "", call))
 
     @contextmanager
@@ -184,7 +197,7 @@ class Builder:
         self.scopes.pop().open = False
         self._effect(Effect(kind, name, value, scope))
 
-    def finish(self) -> tuple[Skeleton, tuple[np.generic, ...]]:
+    def finish(self) -> Finished:
         return _Finisher(self).result()
 
 
@@ -197,15 +210,16 @@ class _Finisher:
         self.declarations = dict(builder.declarations)
         self.helpers: dict[str, None] = {}
         self.numbers: dict[Value, int] = {}
+        self.sources: list[list[Source | None]] = []
 
-    def result(self) -> tuple[Skeleton, tuple[np.generic, ...]]:
+    def result(self) -> Finished:
         builder = self.builder
         self._count(builder.scopes[0])
         body = self._statements(builder.scopes[0])
         numbers = tuple(value.number for value in self.numbers)
         declarations, dtypes = tuple(self.declarations.values()), tuple(number.dtype for number in numbers)
         skeleton = Skeleton(declarations, body, tuple(self.helpers), builder.group_size, builder.index_dtype, dtypes)
-        return skeleton, numbers
+        return Finished(skeleton, numbers, self.sources)
 
     def _use(self, value: Value, place: tuple[Scope, int, int]) -> None:
         if value.listed:
@@ -245,22 +259,38 @@ class _Finisher:
         statements = []
         for item in scope.items:
             if isinstance(item, Effect):
-                expr = self._expr(item.value)
+                expr = self._expr(item.value, []) if item.body else self._whole(item.value)
                 body = self._statements(item.body) if item.body else ()
                 if body or not item.body:
                     statements.append(Statement(item.kind, item.name, expr, body))
             elif item in self.named:
-                expr, name = self._expr(item), f"t{len(self.declarations)}"
+                expr, name = self._whole(item), f"t{len(self.declarations)}"
                 self.named[item] = name
                 self.declarations[name] = Declaration(name, "let", register_dtype(item.dtype), item.lanes)
                 statements.append(Statement("let", name, expr))
         return tuple(statements)
 
-    def _expr(self, value: Value) -> Expr:
+    def _whole(self, value: Value) -> Expr:
+        self.sources.append([])
+        return self._expr(value, self.sources[-1])
+
+    def _expr(self, value: Value, sources: list[Source | None]) -> Expr:
         if name := self.named.get(value):
             return Expr("name", name)
         if value.kind == "number":
             return Expr("number", str(self.numbers.setdefault(value, len(self.numbers))))
-        operands = tuple([self._expr(operand) for operand in value.operands])
-        self.helpers.update(dict.fromkeys(value.helpers))
-        return operands[0] if value.text == "{0}" else Expr(value.kind, value.text, operands)
+        operands = tuple([self._expr(operand, sources) for operand in value.operands])
+        sources.append(value.source)
+        if value.helpers:
+            self.helpers.update(dict.fromkeys(value.helpers))
+        text = _without_idle_casts(value) if "as_" in value.text else value.text
+        return operands[0] if text == "{0}" else Expr(value.kind, text, operands)
+
+
+def _without_idle_casts(value: Value) -> str:
+    """The template, less each `as_` of a vector that has that type already."""
+    text = value.text
+    for position, operand in enumerate(value.operands):
+        if operand.lanes > 1 and operand.dtype == register_dtype(operand.dtype):
+            text = text.replace(f"as_{type_name(operand.dtype, operand.lanes)}({{{position}}})", f"{{{position}}}")
+    return text

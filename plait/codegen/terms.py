@@ -71,6 +71,14 @@ class Evaluator:
     def _value(
         self, t: Term, env: Env, known: MutableMapping[Term, Value], arms: dict[Arm, list[Term]], arm: Arm
     ) -> Value:
+        around, self.m.source = self.m.source, t.source
+        value = self._evaluate(t, env, known, arms, arm)
+        self.m.source = around
+        return value
+
+    def _evaluate(
+        self, t: Term, env: Env, known: MutableMapping[Term, Value], arms: dict[Arm, list[Term]], arm: Arm
+    ) -> Value:
         m, kind = self.m, t.kind
         if kind == "apply":
             return m.apply(t.param[0], *[known[arg] for arg in t.args], precision=t.param[1])

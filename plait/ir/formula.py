@@ -11,6 +11,7 @@ from weakref import WeakValueDictionary
 
 from plait.ir.graph import post_order
 from plait.ir.index import Data, Index, Point, Var
+from plait.ir.node import Source
 from plait.ir.spec import DType, Extent
 
 BINDERS = ("fold", "tile", "store")
@@ -37,7 +38,7 @@ class Term:
     The terms that data-dependent indices need come last among `args`.
     """
 
-    __slots__ = ("__weakref__", "args", "binders", "dtype", "free", "index", "kind", "param", "phase", "vars")
+    __slots__ = ("__weakref__", "args", "binders", "dtype", "free", "index", "kind", "param", "phase", "source", "vars")
     kind: str
     dtype: DType
     args: tuple[Term, ...]
@@ -49,6 +50,8 @@ class Term:
     """The loops inside this term, itself included, that can run as soon as its free variables are known."""
     phase: int
     """How long a chain of those loops it waits for."""
+    source: Source | None
+    """A line that computes it. This is only for comments, and no part of what makes terms equal."""
 
     def __repr__(self) -> str:
         return f"{self.kind}<{self.param}>{list(self.vars or self.index)}"
@@ -65,6 +68,7 @@ def term(
         return known
     new = Term()
     new.kind, new.dtype, new.index, new.vars, new.param = kind, dtype, index, vars, param
+    new.source = None
     data = [atom.value for part in index for atom in part.atoms() if isinstance(atom, Data)]
     new.args = (*args, *dict.fromkeys(data))
     new.free = frozenset().union(*[arg.free for arg in new.args], *[part.free for part in index]).difference(vars)
@@ -99,7 +103,9 @@ def rebuild(old: Term, new: Mapping[Term, Term]) -> Term:
     index = old.index
     if data:
         index = tuple(i.substitute({}, lambda d: Index.of(Data(new.get(d.value, d.value), d.extent))) for i in index)
-    return term(old.kind, old.dtype, *args, index=index, vars=old.vars, param=old.param)
+    made = term(old.kind, old.dtype, *args, index=index, vars=old.vars, param=old.param)
+    made.source = old.source
+    return made
 
 
 def replace(terms: Iterable[Term], change: Callable[[Term], Term]) -> dict[Term, Term]:

@@ -115,6 +115,16 @@ class _Lowering:
         return term("load", node.dtype, index=(self._index(flatten(point, node.shape)),), param=node)
 
     def _compute(self, node: Node, point: Point, found: Reads) -> Term:
+        """The node's element. The terms that are new in it are marked with the node's line."""
+        value, given = self._meaning(node, point, found), [self.terms[read] for read in found.operands]
+        pending = [value]
+        while pending:
+            if (new := pending.pop()).source is None and new not in given and new.args:
+                new.source = node.source
+                pending += new.args if node.source else ()
+        return value
+
+    def _meaning(self, node: Node, point: Point, found: Reads) -> Term:
         op, dtype, args = node.op, node.dtype, [self.terms[read] for read in found.operands]
         if isinstance(op, Elementwise):
             return _apply(op.name, dtype, *args, precision=self.precision(node))
