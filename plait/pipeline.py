@@ -17,7 +17,7 @@ from plait.ir.flow import Control, Flow, Repeat, leaves, parts
 from plait.ir.graph import Graph
 from plait.ir.node import Node, Source
 from plait.ir.options import Options
-from plait.ir.program import Program
+from plait.ir.program import Announce, Program
 from plait.ir.regions import Region
 from plait.ir.schedule import Group
 from plait.ir.spec import FLOAT64
@@ -135,7 +135,9 @@ def _require_dtypes(graph: Graph, target: Target) -> None:
             _require_dtypes(inner, target)
 
 
-def compile_graph(graph: Graph, target: Target, options: Options, measure: Measure | None = None) -> Compiled:
+def compile_graph(
+    graph: Graph, target: Target, options: Options, measure: Measure | None = None, announce: Announce | None = None
+) -> Compiled:
     """`measure` gives the seconds that each launch of a program takes. Without it nothing is tuned."""
     profile = profile_of(target)
     graph, substitutions = optimise(graph, profile)
@@ -156,7 +158,7 @@ def compile_graph(graph: Graph, target: Target, options: Options, measure: Measu
         block = Block(tuple(share_launches(tuned, profile, limits)))
     else:
         block = planner.plan(grouping)
-    (program, generated), groups = make(block.steps, shared=block.shared), leaves(block.steps)
+    (program, generated), groups = make(block.steps, shared=block.shared, announce=announce), leaves(block.steps)
     kernels = tuple(
         GeneratedKernel(made.instance.kernel.name, g.stage, g.components, g.outputs, made)
         for g, made in zip(groups, generated, strict=True)

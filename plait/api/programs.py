@@ -5,11 +5,13 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import gc
 import hashlib
 import json
 import logging
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -30,6 +32,8 @@ if TYPE_CHECKING:
     from plait.pipeline import Compiled
 
 MOST_KEPT = 256
+_MOST_PLACES = 4
+"""How many programs that differ only in the user's lines share an entry of the disk cache."""
 log = logging.getLogger(__name__)
 
 
@@ -42,6 +46,20 @@ class Built(NamedTuple):
 
 _recent: dict[str, Built] = {}
 _lock = threading.Lock()
+_builds_ahead = ContextVar("builds_ahead", default=False)
+"""A program that is compiled only to be looked at is not given to the driver."""
+
+
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """The compiler makes millions of objects that live until it ends. Searching them takes a quarter of its time."""
+    if was_enabled := gc.isenabled():
+        gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _pipeline() -> Any:
@@ -57,13 +75,15 @@ def anticipate(graph: Graph, options: Options) -> None:
         _pipeline()
 
 
+@_without_collections()
 def compile_for(graph: Graph, place: Device | Target, options: Options) -> Compiled:
     pipeline = _pipeline()
     if isinstance(place, Target):
         return pipeline.compile_graph(graph, place, options)
     timer = functools.partial(measure, place)
     try:
-        compiled = pipeline.compile_graph(graph, place.target, options, timer)
+        with place.kernels.building_ahead() if _builds_ahead.get() else contextlib.nullcontext() as announce:
+            compiled = pipeline.compile_graph(graph, place.target, options, timer, announce)
         if compiled.uses_tensor_cores:
             place.kernels.build(compiled.program)
         return compiled
@@ -81,13 +101,23 @@ def build(
     if not graph.outputs:
         inputs = tuple(Buffer(node.op.name, node.spec, node.op.kind) for node in graph.inputs)  # type: ignore
         return Built("", Program(inputs, (), (), ()), Outline(""))
-    key = f"{_key(graph, options)}-{_digest(device.fingerprint)}"
-    built = _recent.get(key) or _restore(key, device, saved) or _restore(key, device, diskcache.get(key) or {})
-    if built is None:
-        device.kernels.warm_up()
-        compiled = compiler()
+    entry = f"{_key(graph, options)}-{_digest(device.fingerprint)}"
+    key = f"{entry}-{_digest(_lines(graph))}"
+    built = _recent.get(key) or _restore(key, device, saved)
+    if built is None and (built := _restore(key, device, stored := diskcache.get(entry) or {})) is None:
+        others = [other for other in dict.fromkeys(name.partition("/")[0] for name in stored) if other != key]
+        # After an edit that only moves lines, the kernels are the same and their binaries still serve.
+        if not (others and _restore(others[0], device, stored)):
+            device.kernels.warm_up()
+        # A driver that keeps its own cache knows a program by its whole text.
+        before = _builds_ahead.set(device.offers_binaries)
+        try:
+            compiled = compiler()
+        finally:
+            _builds_ahead.reset(before)
         built = Built(key, compiled.program, Outline.of("", compiled.optimized))
-        diskcache.put(key, members(built, device))
+        kept = {name: data for name, data in stored.items() if name.partition("/")[0] in others[: _MOST_PLACES - 1]}
+        diskcache.put(entry, members(built, device) | kept)
     with _lock:
         _recent[key] = built
         if len(_recent) > MOST_KEPT:
@@ -119,9 +149,13 @@ def _digest(facts: object) -> str:
 
 
 def _key(graph: Graph, options: Options) -> str:
-    # The guid leaves out the user's lines, which a program's launches carry.
-    lines = [node.source for node in graph]
-    return _digest((graph.guid, lines, dataclasses.replace(options, debug_callback=None), _own_digest()))
+    return _digest((graph.guid, dataclasses.replace(options, debug_callback=None), _own_digest()))
+
+
+def _lines(graph: Graph) -> list[Any]:
+    """The guid leaves out the user's lines, which a program's launches carry."""
+    inner = [_lines(body) for node in graph for body in getattr(node.op, "graphs", {}).values()]
+    return [*(node.source and tuple(node.source) for node in graph), *inner]
 
 
 @functools.cache

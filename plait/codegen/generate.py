@@ -25,7 +25,7 @@ from plait.ir.graph import Graph, post_order
 from plait.ir.node import Node
 from plait.ir.placed import Table
 from plait.ir.primitives import Input
-from plait.ir.program import Buffer, Launch, Program
+from plait.ir.program import Announce, Buffer, Launch, Program
 from plait.ir.schedule import Group, Nest
 from plait.ir.spec import INT32, INT64
 from plait.ir.target import Target
@@ -149,6 +149,7 @@ def generate(
     target: Target,
     bake: bool = False,
     shared: Iterable[tuple[Node, Node]] = (),
+    announce: Announce | None = None,
 ) -> tuple[Program, list[Listing]]:
     """The program of a flow of groups, in which `results` hold the graph's outputs, and the kernel of each group.
 
@@ -167,12 +168,14 @@ def generate(
         for position, (node, output) in enumerate(zip(results, graph.outputs, strict=True))
     )
     launches: dict[str, list[Launch]] = {"prepare": [], "run": []}
-    kernels = []
+    kernels, options = [], arithmetic.build_options(target)
 
     def launch(group: Group) -> int | None:
         arguments, writes = _arguments(group, buffers.place)
         listing, counters = compile_group(group, buffers, target, bake)
         kernels.append(listing)
+        if announce:
+            announce(listing.instance.kernel, options)
         launches[group.stage].append(
             Launch(
                 listing.instance.kernel,
@@ -193,4 +196,4 @@ def generate(
     order = tuple(step for step in flow.mapped(steps, launch, buffers.place) if step is not None)
     prepare, run = (tuple(launches[stage]) for stage in ("prepare", "run"))
     control = () if all(type(step) is int for step in order) else order
-    return Program(tuple(buffers.made), outputs, prepare, run, arithmetic.build_options(target), control), kernels
+    return Program(tuple(buffers.made), outputs, prepare, run, options, control), kernels

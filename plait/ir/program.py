@@ -1,6 +1,6 @@
 """A compiled program: kernels, buffers and launches. It is plain data, and runs without the compiler."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -42,6 +42,10 @@ class Kernel:
     @property
     def source(self) -> str:
         return link([self])
+
+
+Announce = Callable[[Kernel, Sequence[str]], None]
+"""Is told of a kernel and its build options as soon as it is made, so that the driver can start on it."""
 
 
 def link(kernels: Iterable[Kernel]) -> str:

@@ -55,11 +55,12 @@ class LoadedProgram:
     def _prepare(self, stream: Stream) -> dict[int, Storage]:
         program, prepared = self.program, self.having("prepared")
         used, needed = lifetimes(program.prepare + program.run), lifetimes(program.run)
-        shared = {
-            buffer: value if isinstance(value, Storage) else transfer.upload(self.device, stream, value)
-            for buffer, value in self._constants.items()
-            if buffer in used
-        }
+        shared = {}
+        for buffer, value in self._constants.items():
+            if buffer in used:
+                # What only the `prepare` launches read is borrowed for as long as they run.
+                move = transfer.upload if buffer in needed else transfer.lend
+                shared[buffer] = value if isinstance(value, Storage) else move(self.device, stream, value)
         for storage in shared.values():
             storage.wait()
         launcher = Launcher(self, stream, program.prepare, self._plan(program.prepare), shared, [], [], prepared)

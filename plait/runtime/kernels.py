@@ -1,17 +1,21 @@
 """Turns kernels' text into code that a device runs, and remembers what it has built."""
 
+import contextlib
 import logging
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import pyopencl as cl
 
-from plait.ir.program import SM_90A, Kernel, Program, link
+from plait.ir.program import SM_90A, Announce, Kernel, Program, link
 
 log = logging.getLogger(__name__)
+
+_BATCH = 48 << 10
+"""Characters of source that take a driver about ten times as long as an empty program does."""
 
 
 class BuildError(RuntimeError):
@@ -60,6 +64,27 @@ class KernelCache:
         except RuntimeError:  # An interpreter that is exiting starts no threads.
             return lambda: self._from_source(kernels, options)
 
+    @contextlib.contextmanager
+    def building_ahead(self) -> Iterator[Announce]:
+        """Builds the kernels that it is told of in batches, while the caller makes more. `build` does the rest."""
+        waiting: dict[bytes, list[Kernel]] = {}
+        started: list[tuple[bytes, Callable[[], Module]]] = []
+        seen: set[str] = set()
+
+        def announce(kernel: Kernel, build_options: Sequence[str]) -> None:
+            options = " ".join(build_options).encode()
+            if kernel.name not in seen and (kernel.name, options) not in self._modules:
+                seen.add(kernel.name)
+                waiting.setdefault(options, []).append(kernel)
+                if sum(len(each.body) for each in waiting[options]) >= _BATCH:
+                    started.append((options, self._in_builder(waiting.pop(options), options)))
+
+        yield announce
+        for options, result in started:
+            module = result()
+            with self._lock:
+                self._remember(dict.fromkeys(module.names, module), options)
+
     def build(self, program: Program, binaries: Iterable[Binary] = ()) -> dict[str, Module]:
         """The module that holds each kernel. Those that are neither known nor in `binaries` are built as one."""
         kernels = {launch.kernel.name: launch.kernel for launch in program.prepare + program.run}
@@ -73,12 +98,15 @@ class KernelCache:
             if missing := [kernel for name, kernel in kernels.items() if name not in found]:
                 module = self._in_builder(missing, options)()
                 found.update(dict.fromkeys(module.names, module))
-            for name, module in found.items():
-                self._modules[name, options] = module
-                self._modules.move_to_end((name, options))
-            while len(self._modules) > self._capacity:
-                self._modules.popitem(last=False)
+            self._remember(found, options)
         return found
+
+    def _remember(self, modules: dict[str, Module], options: bytes) -> None:
+        for name, module in modules.items():
+            self._modules[name, options] = module
+            self._modules.move_to_end((name, options))
+        while len(self._modules) > self._capacity:
+            self._modules.popitem(last=False)
 
     # `cl._Program` is pyopencl's program without its own disk cache and its warnings about logs of successful builds.
 
