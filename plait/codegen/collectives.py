@@ -46,7 +46,8 @@ inline int {name}(int x, int distance) {{
         text = f"as_float({name}(as_int({{0}}), {distance}))"
     else:
         text = f"(({kind}){name}((int){{0}}, {distance}))"
-    return m.value(Code(text, tuple(helpers)), (value,), value.dtype, 1, reads="changing")
+    # An expression could end up in one side of a `?:`, where the lanes that take it would wait for the others for ever.
+    return m.read(m.variable("moved", m.value(Code(text, tuple(helpers)), (value,), value.dtype, 1, reads="changing")))
 
 
 class Exchange:

@@ -102,8 +102,7 @@ class Planner:
             reads = [operand for k, operand in enumerate(operands) if k not in loop.filled]
             return _Item(block, reads, results, [(operands[k], results[k]) for k in loop.filled])
         block = self._control(op, operands, results)
-        # NVIDIA's compiler got such a kernel wrong while its arrays were `restrict`, and none has run there without.
-        launched = 0 if self.is_solo or self.profile.target.ptx else timing.seconds(block.steps, self.profile, False)
+        launched = 0 if self.is_solo else timing.seconds(block.steps, self.profile, False)
         if timing.seconds(block.steps, self.profile, True) < launched:
             alone = replace(self, profile=timing.solo(self.profile), is_solo=True)._control(op, operands, results)
             fits = timing.fits_one_kernel(alone.steps, self.profile)

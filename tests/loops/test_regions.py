@@ -134,11 +134,7 @@ def test_regions_under_gpu_schedules(function, alone):
 PORTABLE = replace(H100, ptx=0)
 
 
-def test_nvidia_replays_a_loop_whose_work_items_share_arrays():
-    assert "repeat" in lowered(lambda x: mixing_state(plait, x), CASES[mixing_state], dtype=np.int64).explain()
-
-
-@pytest.mark.parametrize("target", [PORTABLE, ZEN], ids=["gpu", "cpu"])
+@pytest.mark.parametrize("target", [H100, PORTABLE, ZEN], ids=["nvidia", "gpu", "cpu"])
 @pytest.mark.parametrize(
     ("function", "kind"),
     [(small_state, "recurrence"), (batch_of_states, "recurrence"), (collatz, "recurrence"), (mixing_state, "loop")],

@@ -12,7 +12,7 @@ from plait.ir.signature import Constant, Memory
 from plait.passes.profiles import profile_of
 from plait.passes.rewrite import rewrite
 from plait.pipeline import PASSES, compile_graph
-from tests.passes.harness import H100, ZEN, exact, limits, targets
+from tests.passes.harness import H100, ZEN, exact, limits, lowered, targets
 from tests.strategies import programs
 
 SIDES = (1, 2, 3, 5, 8, 17, 24, 37)
@@ -55,3 +55,27 @@ def test_no_group_exceeds_its_limits(program, target, limits):
         assert len(group.outputs) <= limits.max_outputs
         assert written.issuperset(group.inputs)
         written.update(group.outputs)
+
+
+def filter_step(state, spread, motion, sensor):
+    state, spread = motion @ state, motion @ spread @ motion.T
+    return state + spread @ sensor * (sensor @ spread @ sensor - sensor @ state)
+
+
+def test_a_chain_of_small_products():
+    rng = np.random.default_rng(0)
+    exact(filter_step, *(rng.integers(-3, 4, shape).astype(float) for shape in (6, (6, 6), (6, 6), 6)))
+
+
+@pytest.mark.parametrize(
+    ("function", "shapes"),
+    [
+        (filter_step, (6, (6, 6), (6, 6), 6)),
+        (lambda u: np.diff(np.diff(np.pad(np.diff(np.diff(u), axis=0), 1)), axis=0), [(999, 999)]),
+    ],
+)
+def test_no_lane_can_skip_a_shuffle(function, shapes):
+    source = "".join(kernel.source.split("__kernel")[1] for kernel in lowered(function, *shapes).kernels)
+    shuffles = [line for line in source.splitlines() if "shuffle_" in line]
+    assert shuffles
+    assert not any("?" in line or "&&" in line for line in shuffles)
