@@ -16,7 +16,7 @@ from plait.codegen.terms import Env
 from plait.ir.formula import Term
 from plait.ir.index import ZERO, Index
 from plait.ir.schedule import Split, ceil_div
-from plait.ir.spec import FLOAT16, FLOAT32
+from plait.ir.spec import wide_dtype
 
 _AHEAD = 8
 """How many lines before it packs one a work-item asks for it."""
@@ -24,7 +24,7 @@ _AHEAD = 8
 
 class CachedProduct(Product):
     def array(self, name: str, size: int) -> Tensor:
-        return local_array(self.m, name, FLOAT32 if self.tiling.dtype == FLOAT16 else self.tiling.dtype, size)
+        return local_array(self.m, name, wide_dtype(self.tiling.dtype), size)
 
     def widened(self, value: Term, envs: Sequence[Env]) -> list[Value]:
         return [self.m.cast(found, self.tiling.fold.dtype) for found in self.compute(value, envs)]

@@ -19,7 +19,7 @@ from plait.codegen.panels import CHUNK, LINE, Panel
 from plait.codegen.statements import Value
 from plait.ir.index import ZERO, Index
 from plait.ir.schedule import Split
-from plait.ir.spec import FLOAT16, FLOAT32, FLOAT64, INT32, DType
+from plait.ir.spec import FLOAT32, FLOAT64, INT32, DType, is_half, wide_dtype
 
 Chores = Sequence[Callable[[], None]]
 _TF32_BITS = -1 << 13
@@ -27,7 +27,7 @@ _BITS_OF_ONE = 0xBF800000 - (1 << 32)
 """Those of -1.0, which leave 1.0 or -1.0 of an infinity."""
 
 
-def _reinterpret(m: Machine, value: Value, dtype: DType) -> Value:
+def reinterpret(m: Machine, value: Value, dtype: DType) -> Value:
     lanes = value.lanes * value.dtype.itemsize // dtype.itemsize
     return m.emit(Code(f"as_{type_name(dtype, lanes)}({{0}})"), value, dtype=dtype, lanes=lanes)
 
@@ -39,7 +39,7 @@ def split_tf32(m: Machine, value: Value) -> list[Value]:
     """
     finite = m.apply("less", m.apply("absolute", value), float("inf"))
     mask = m.apply("where", finite, m.constant(_TF32_BITS, INT32), _BITS_OF_ONE)
-    high = _reinterpret(m, m.apply("bitwise_and", _reinterpret(m, value, INT32), mask), FLOAT32)
+    high = reinterpret(m, m.apply("bitwise_and", reinterpret(m, value, INT32), mask), FLOAT32)
     # Tensor cores drop the last 13 bits, which takes off this much on average.
     return [high, m.apply("multiply", m.apply("subtract", value, high), 1 + 0.7 * 2.0**-11 * bool(m.target.ptx))]
 
@@ -51,7 +51,7 @@ class Engine:
 
     def __init__(self, m: Machine, rows: Split, columns: Split, dtype: DType, parts: int = 1) -> None:
         self.m, self.dtype, self.parts = m, dtype, parts
-        self.wide = FLOAT32 if dtype == FLOAT16 else dtype
+        self.wide = wide_dtype(dtype)
         self.rows, self.columns = self._arrange(rows, columns)
         """The cells are every pair of these, row by row. A column index has lanes."""
         self.lanes, self.width = columns.lanes, columns.tile
@@ -88,9 +88,13 @@ class Engine:
         """Whether an operand's panel has its rows side by side, given whether its array has."""
         return True
 
-    def terms(self, left: Panel, right: Panel) -> list[tuple[Panel, Panel]]:
-        """The products to add up, the smallest first."""
-        return [(left.moved(left.size), right), (left, right.moved(right.size))] * (self.parts - 1) + [(left, right)]
+    def terms(self, right: Panel) -> list[tuple[int, Panel]]:
+        """The products to add up, the smallest first: a part of the left operand, and the panel that it meets."""
+        return [(0, right.moved(right.size)), (1, right)] * (self.parts - 1) + [(0, right)]
+
+    def split(self, value: Value) -> list[Value]:
+        """An operand's parts. The right one is split on its way to its panels, and the left one after it is read."""
+        return split_tf32(self.m, value) if self.parts > 1 else [value]
 
     def multiply(self, left: Panel, right: Panel, chores: Chores = (), fresh: bool = False, pending: int = 0) -> None:
         """Add the product of two panels to the totals, or replace them if `fresh`, and do `chores` when it suits.
@@ -106,11 +110,11 @@ class Engine:
         if fresh:
             self.set(self.zeros())
         unroll = 1 if self.swizzled else math.gcd(left.depth, 16)
-        for a, b in self.terms(left, right):
-            with m.loop(Index(a.depth // unroll)) as step:
+        for part, b in self.terms(right):
+            with m.loop(Index(left.depth // unroll)) as step:
                 totals = self.get()
                 for k in (step * unroll + j for j in range(unroll)):
-                    pairs = [(a.read(m, row, k), b.read(m, column, k)) for row, column in self.cells]
+                    pairs = [(self.split(left.read(m, r, k))[part], b.read(m, c, k)) for r, c in self.cells]
                     totals = [m.multiply_add(*pair, total) for pair, total in zip(pairs, totals, strict=True)]
                 self.set(totals)
 
@@ -141,19 +145,19 @@ class Mma(Engine):
         )
 
     def lies_along_rows(self, in_memory: bool) -> bool:
-        return in_memory and self.dtype == FLOAT16
+        return in_memory and is_half(self.dtype)
 
     def takes_registers(self) -> bool:
-        return bool(self.m.target.ptx) and self.dtype == FLOAT16
+        return bool(self.m.target.ptx) and is_half(self.dtype)
 
     def _compute(self, left: Panel, right: Panel, fresh: bool) -> None:
         if not self.m.target.ptx:
             return super()._compute(left, right, fresh)
         totals = self._blocks(self.zeros() if fresh else self.get())
-        for a, b in self.terms(left, right):
-            for step in range(a.depth // ptx.STEP[self.dtype]):
-                lefts = [self._left(a, self.top + 16 * i, step) for i in range(len(self.rows) // 2)]
-                totals = self._multiply(totals, lefts, b, step)
+        for part, b in self.terms(right):
+            for step in range(left.depth // ptx.step(self.dtype)):
+                lefts = [self._left(left, self.top + 16 * i, step) for i in range(len(self.rows) // 2)]
+                totals = self._multiply(totals, [self._part(words, part) for words in lefts], b, step)
         self._set_blocks(totals)
 
     def add_cells(self, left: Sequence[Value], right: Panel) -> None:
@@ -162,12 +166,17 @@ class Mma(Engine):
             totals = self._multiply(totals, self._as_left(left, step), right, step)
         self._set_blocks(totals)
 
+    def _part(self, words: Value, part: int) -> Value:
+        if self.parts == 1:
+            return words
+        return reinterpret(self.m, self.split(reinterpret(self.m, words, FLOAT32))[part], INT32)
+
     def _as_left(self, cells: Sequence[Value], step: int) -> list[Value]:
         """Two neighbouring blocks of totals are laid out as one left operand is."""
         m, count = self.m, len(cells) // len(self.rows)
         order = [(h, 2 * step + j) for j in range(2) for h in range(2)]
         return [
-            m.pack([_reinterpret(m, m.stored(m.widen(cells[(i + h) * count + j], 2)), INT32) for h, j in order])
+            m.pack([reinterpret(m, m.stored(m.widen(cells[(i + h) * count + j], 2)), INT32) for h, j in order])
             for i in range(0, len(self.rows), 2)
         ]
 
@@ -192,7 +201,7 @@ class Mma(Engine):
     def _matrices(self, panel: Panel, first: Index, step: int, rows_first: bool) -> Value:
         m, lane = self.m, self.m.thread % WARP
         down, along = (lane // 8 % 2, lane // 16)[:: 1 if rows_first else -1]
-        row, k = first + down * 8, along * 8 + 16 * step
+        row, k = first + down * 8, (along + 2 * step) * (CHUNK // self.dtype.itemsize)
         place = panel.place(m, row, k + lane % 8) if panel.rows_fast else panel.place(m, row + lane % 8, k)
         return ptx.load_matrices(m, memory.lvalue(m, panel.tensor, place), panel.rows_fast)
 
@@ -202,16 +211,16 @@ class Mma(Engine):
         line, step = divmod(step, per_line // 8)
         k = m.thread % 4 * (per_line // 4) + line * per_line + 2 * step
         values = [panel.read(m, row + m.thread // 4 % 8, k + j) for j in range(2)]
-        return values if self.dtype == FLOAT64 else [_reinterpret(m, value, signed(self.dtype)) for value in values]
+        return values if self.dtype == FLOAT64 else [reinterpret(m, value, signed(self.dtype)) for value in values]
 
     def _left(self, panel: Panel, first: Index, step: int) -> Value:
-        if self.dtype == FLOAT16:
+        if is_half(self.dtype):
             return self._matrices(panel, first, step, True)
         upper, lower = self._pair(panel, first, step), self._pair(panel, first + 8, step)
         return self.m.pack([upper[0], lower[0], upper[1], lower[1]])
 
     def _right(self, panel: Panel, block: int, step: int) -> Value:
-        if self.dtype == FLOAT16:
+        if is_half(self.dtype):
             return self.m.half(self._matrices(panel, self.left + block // 2 * 16, step, False), bool(block % 2))
         return self.m.pack(self._pair(panel, self.left + 8 * block, step))
 
@@ -243,7 +252,7 @@ class Wgmma(Mma):
             memory.store(m, self.array, [(place, scalar)])
 
     def _describe(self, panel: Panel, first: Index, step: int) -> Value:
-        k, per_line = step * ptx.STEP[self.dtype], LINE // self.dtype.itemsize
+        k, per_line = step * ptx.step(self.dtype), LINE // self.dtype.itemsize
         offset = k * per_line if panel.rows_fast else k // per_line * panel.rows * per_line + k % per_line
         start = memory.lvalue(self.m, panel.tensor, panel.place(self.m, first, ZERO))
         between = panel.depth * LINE if panel.rows_fast else CHUNK
@@ -264,9 +273,14 @@ class Wgmma(Mma):
     def multiply(self, left: Panel, right: Panel, chores: Chores = (), fresh: bool = False, pending: int = 0) -> None:
         if not self.m.target.ptx:
             return super().multiply(left, right, chores, fresh)
-        first, count = self.first, left.depth // ptx.STEP[self.dtype]
-        pairs = itertools.product(self.terms(left, right), range(count))
-        steps = [(self._describe(a, first, step), self._describe(b, ZERO, step)) for (a, b), step in pairs]
+        first, count = self.first, left.depth // ptx.step(self.dtype)
+        if self.parts > 1:
+            words = [self._matrices(left, self.top, step, True) for step in range(count)]
+            lefts = [[ptx.pinned(self.m, self._part(each, part)) for each in words] for part in range(self.parts)]
+        else:
+            lefts = [[self._describe(left, first, step) for step in range(count)]]
+        pairs = itertools.product(self.terms(right), range(count))
+        steps = [(lefts[part][step], self._describe(b, ZERO, step)) for (part, b), step in pairs]
         self._issue(steps, (left.rows_fast, right.rows_fast), fresh, chores)
         self.settle(pending)
 

@@ -159,12 +159,16 @@ class Operand:
                 items += panel.moved(position * panel.size).items(m, row, k, part)
         memory.store(m, panel.tensor, items)
 
-    def copy(self, tile: Index, slot: Index) -> None:
-        m, panel, depth, lanes = self.m, self.in_slot(slot), self.axes(tile)[1], self.lanes
+    def copy(self, tile: Index, slot: Index, left: Index = ZERO) -> None:
+        """Start bringing a tile, unless `left` is negative."""
+        m, panel, (rows, depth), lanes = self.m, self.in_slot(slot), self.axes(tile), self.lanes
         load, conditions = _guarded_load(self.value)
         tensor = self.evaluator.tensors[load.param]
         for (row, k), env in zip(self.points, self._envs(tile), strict=True):
-            wanted = m.nonnegative(depth.room(k))
+            # Rows past the end would all read the array's last bytes, and queue for them.
+            wanted, first_row = m.nonnegative(depth.room(k)), m.at_lane(row, lane, 0) if (lane := lane_of(row)) else row
+            for bound in (rows.room(first_row), left):
+                wanted = m.apply("bitwise_and", wanted, m.nonnegative(bound))
             for condition, value in conditions:
                 (holds,) = self.evaluator.compute(condition, [env])
                 wanted = m.apply("bitwise_and", wanted, holds if value else m.apply("invert", holds))

@@ -10,18 +10,19 @@ from typing import NamedTuple
 
 from plait.codegen import memory, ptx
 from plait.codegen.collectives import State, local_array
-from plait.codegen.engines import ENGINES, Engine, split_tf32
+from plait.codegen.engines import ENGINES, Engine
 from plait.codegen.loops import NestEvaluator
 from plait.codegen.machine import Machine, lane_index, lane_of
 from plait.codegen.memory import Tensor
 from plait.codegen.panels import CHUNK, Axis, Operand, Panel, runs_along
 from plait.codegen.statements import Value
 from plait.codegen.terms import Env
+from plait.codegen.totals import Totals
 from plait.ir.formula import Term, term
 from plait.ir.index import ZERO, Index, unflatten
 from plait.ir.node import Node
 from plait.ir.schedule import Nest, Split, Tiling, ceil_div
-from plait.ir.spec import FLOAT16, DType
+from plait.ir.spec import DType, is_half
 
 _BAND = 8
 """Rows of tiles that run side by side, so that they find each other's operands in cache."""
@@ -66,8 +67,10 @@ class Product(NestEvaluator):
     def provide(self, fold: Term, env: Env, state: State) -> None:
         self.results[self._key(fold, env)] = self.m.scopes[-1], state
 
-    def write(self, env: Env, rows: Axis, columns: Axis, cells: Sequence[tuple[Index, Index, State]]) -> None:
-        """Run the epilogue for each cell that lies inside the result."""
+    def write(
+        self, env: Env, rows: Axis, columns: Axis, cells: Sequence[tuple[Index, Index, State]], at_once: bool = False
+    ) -> None:
+        """Run the epilogue for each cell that lies inside the result. `at_once` lets all their loads overlap."""
         m, guarded = self.m, dict[Value, list[Env]]()
         for row, column, state in cells:
             for at, parts in self._whole_pieces(rows, columns, row, column, state):
@@ -75,6 +78,8 @@ class Product(NestEvaluator):
                 point = {**env, **rows.at(at[0]), **columns.at(at[1])}
                 self.provide(self.tiling.fold, point, parts)
                 guarded.setdefault(inside, []).append(point)
+        for store in self.stores if at_once else ():
+            self.compute(store.args[0], [point for points in guarded.values() for point in points])
         for inside, points in guarded.items():
             if inside.number is None or inside.number:
                 with m.when(inside):
@@ -136,7 +141,7 @@ class TiledProduct(Product):
             # The fence waits for every access under way, so new ones start right after it.
             later, slot = m.at_most(step + ahead, count - 1), (step + ahead) % slots
             for operand in copied:
-                operand.copy(later, slot)
+                operand.copy(later, slot, step * -1 + (count - 1 - ahead))
             self._in_background("commit_group")
             fetched = {o: o.read(m.at_most(step + ahead + early, count - 1)) for o in passed}
 
@@ -158,11 +163,14 @@ class TiledProduct(Product):
         (depth,), engine = self.schedule.inner[tiling.fold], self.engine(rows.split, columns.split)
         sides = list(zip(tiling.operands, (rows, columns), strict=True))
         panels = [self.panel(engine, value, axis.split, depth) for value, axis in sides]
-        panels = self.allocate(panels, [panel.size * tiling.parts * tiling.stages for panel in panels])
-        divide = partial(split_tf32, m) if tiling.parts > 1 else None
+        sizes = [panels[0].size * tiling.stages, panels[1].size * tiling.parts * tiling.stages]
+        if tile := self._totals(engine, rows.split, columns.split):
+            sizes[1] = max(sizes[1], tile.size * tile.tensor.dtype.itemsize // tiling.dtype.itemsize - sizes[0])
+        panels = self.allocate(panels, sizes)
         first, count = self.stretch(depth, env)
 
         def operand(value: Term, axis: Axis, panel: Panel) -> Operand:
+            divide = engine.split if tiling.parts > 1 and axis is columns else None
             return Operand(
                 self, value, env, panel, lambda tile: (axis, Axis(depth, (first + tile) * depth.tile)), divide
             )
@@ -183,23 +191,29 @@ class TiledProduct(Product):
         values = [m.read(total) for total in totals] or engine.get()
         if blocked and depth.block > 1:
             values = [m.apply("add", total, rest) for total, rest in zip(values, engine.get(), strict=True)]
-        self.conclude(env, rows, columns, engine, values, panels[0].tensor)
-
-    def conclude(self, env: Env, rows: Axis, columns: Axis, engine: Engine, values: list[Value], spare: Tensor) -> None:
-        """The epilogue. A tensor core's cells are narrow, so they are first rearranged through `spare` if they fit."""
-        m, fold, dtype = self.m, self.tiling.fold, self._rounded_to(self.tiling.fold)
-        flipped = runs_along(self.stores[0], rows.split, columns.split)
-        tile = Panel(spare, ZERO, rows.split.tile, columns.split.tile, flipped, False)
         cells = [(row, column, value) for (row, column), value in zip(engine.cells, values, strict=True)]
-        if not (engine.swizzled or flipped) or dtype != spare.dtype or tile.size > spare.size:
+        if tile is None:
             return self.write(env, rows, columns, [(row, column, (value,)) for row, column, value in cells])
         m.barrier()
-        memory.store(m, spare, [item for r, c, value in cells for item in tile.items(m, r, c, m.cast(value, dtype))])
+        (rearranged := Totals(m, tile, panels[0].tensor)).write(cells)
         m.barrier()
-        result = term("part", dtype, fold, param=0)
-        self.stores = self.formula.substituted({_as(fold, dtype): result}).stores
+        self.conclude(env, rows, columns, rearranged)
+
+    def _totals(self, engine: Engine, rows: Split, columns: Split) -> Panel | None:
+        """Where the totals are rearranged for the epilogue, if an engine's cells are narrow and there is room."""
+        dtype, flipped = self._rounded_to(self.tiling.fold), runs_along(self.stores[0], rows, columns)
+        tile = Panel(Tensor("", dtype, 0, "local"), ZERO, rows.tile, columns.tile, flipped, False)
+        fits = dtype.itemsize >= self.tiling.dtype.itemsize and tile.size * dtype.itemsize <= self.tiling.room
+        return tile if fits and (engine.swizzled or flipped) else None
+
+    def conclude(self, env: Env, rows: Axis, columns: Axis, totals: Totals) -> None:
+        """The epilogue, on whole vectors of the rearranged totals."""
+        m, fold, flipped = self.m, self.tiling.fold, totals.tile.rows_fast
+        result = term("part", totals.dtype, fold, param=0)
+        self.stores = self.formula.substituted({_as(fold, totals.dtype): result}).stores
         fast, slow = (rows.split, columns.split)[:: 1 if flipped else -1]
-        lanes = math.gcd(CHUNK // dtype.itemsize, fast.extent, fast.tile)
+        narrowest = min(totals.dtype.itemsize, *(max(store.dtype.itemsize, 2) for store in self.stores))
+        lanes = math.gcd(CHUNK // narrowest, fast.extent, fast.tile)
         units = slow.tile * fast.tile // lanes
         unroll = math.gcd(4, ceil_div(units, m.group_size))
         with self._loop(Index(ceil_div(units, m.group_size) // unroll)) as step:
@@ -209,13 +223,13 @@ class TiledProduct(Product):
                     ((step * unroll + k) * m.group_size + m.thread) % units, [slow.tile, fast.tile // lanes]
                 )
                 row, column = (line, vector * lanes + lane_index(lanes))[:: -1 if flipped else 1]
-                points.append((row, column, (tile.read(m, row, column),)))
-            self.write(env, rows, columns, points)
+                points.append((row, column, (totals.read(row, column),)))
+            self.write(env, rows, columns, points, at_once=True)
 
     def _rounded_to(self, fold: Term) -> DType:
-        """float16 if that is the only form in which the fold's result is used."""
-        users = {t for t in self.formula.terms if _as(fold, fold.dtype) in t.args}
-        return FLOAT16 if users == {_as(fold, FLOAT16)} else fold.dtype
+        """A 16-bit type if that is the only form in which the fold's result is used."""
+        user, *others = {t for t in self.formula.terms if _as(fold, fold.dtype) in t.args}
+        return user.dtype if user.kind == "cast" and is_half(user.dtype) and not others else fold.dtype
 
 
 def _as(fold: Term, dtype: DType) -> Term:

@@ -11,13 +11,16 @@ from plait.codegen.machine import Machine
 from plait.codegen.statements import Value
 from plait.ir.index import Index
 from plait.ir.program import SM_90A
-from plait.ir.spec import FLOAT16, FLOAT32, FLOAT64, INT32, DType
+from plait.ir.spec import FLOAT64, INT32, DType, is_half
 
 _INLINE = "static inline __attribute__((always_inline))"
 _ADDRESS = "(uint)(size_t)"
-_NAMES = {FLOAT16: "f16", FLOAT32: "tf32", FLOAT64: "f64"}
-STEP = {FLOAT16: 16, FLOAT32: 8, FLOAT64: 8}
-"""How far along the summed axis one instruction goes."""
+_NAMES = {"float16": "f16", "bfloat16": "bf16", "float32": "tf32", "float64": "f64"}
+
+
+def step(dtype: DType) -> int:
+    """How far along the summed axis one instruction goes."""
+    return 16 if is_half(dtype) else 8
 
 
 def _list(first: int, count: int) -> str:
@@ -61,13 +64,13 @@ def load_matrices(m: Machine, line: Value, transposed: bool) -> Value:
 
 def mma(m: Machine, dtype: DType, total: Value, left: Value, right: Value) -> Value:
     """A warp's 16 by 8 `total`, plus a product. Operands narrower than 64 bits come as int32 words."""
-    kind, wide = _NAMES[dtype], "f64" if dtype == FLOAT64 else "f32"
+    kind, wide = _NAMES[dtype.name], "f64" if dtype == FLOAT64 else "f32"
     scalar, word = type_name(total.dtype), type_name(left.dtype)
     operands = _bind("d" if dtype == FLOAT64 else "r", _lanes("left", 4) + _lanes("right", 2))
     helper = f"""\
 {_INLINE} {scalar}4 mma_{kind}({scalar}4 total, {word}4 left, {word}2 right) {{
   {scalar} a = total.s0, b = total.s1, c = total.s2, d = total.s3;
-  asm("mma.sync.aligned.m16n8k{STEP[dtype]}.row.col.{wide}.{kind}.{kind}.{wide} "
+  asm("mma.sync.aligned.m16n8k{step(dtype)}.row.col.{wide}.{kind}.{kind}.{wide} "
     "{_list(0, 4)}, {_list(4, 4)}, {_list(8, 2)}, {_list(0, 4)};"
     : {_bind("+" + scalar[0], "abcd")} : {operands});
   return ({scalar}4)(a, b, c, d);
@@ -112,14 +115,13 @@ def wgmma(
     """
     count, in_registers = width // 2, operands[0].lanes > 1
     left = _list(count, 4) if in_registers else f"%{count}"
-    transposed = "".join(f", {int(flag)}" for flag in flags[in_registers:]) if dtype == FLOAT16 else ""
-    name = (
-        f"wgmma_{_NAMES[dtype]}_{width}_{'r' if in_registers else int(flags[0])}{int(flags[1])}{'_fresh' * (not keep)}"
-    )
+    transposed = "".join(f", {int(flag)}" for flag in flags[in_registers:]) if is_half(dtype) else ""
+    kind = _NAMES[dtype.name]
+    name = f"wgmma_{kind}_{width}_{'r' if in_registers else int(flags[0])}{int(flags[1])}{'_fresh' * (not keep)}"
     inputs = (_bind("r", _lanes("left", 4)) if in_registers else '"l"(left)') + ', "l"(right)'
     helper = f"""\
 {_INLINE} void {name}(float *d, {"int4" if in_registers else "ulong"} left, ulong right) {{
-  asm volatile("{SM_90A}wgmma.mma_async.sync.aligned.m64n{width}k{STEP[dtype]}.f32.{_NAMES[dtype]}.{_NAMES[dtype]} "
+  asm volatile("{SM_90A}wgmma.mma_async.sync.aligned.m64n{width}k{step(dtype)}.f32.{kind}.{kind} "
     "{_list(0, count)}, {left}, %{count + (4 if in_registers else 1)}, {int(keep)}, 1, 1{transposed};"
     : {_bind("+f", [f"d[{k}]" for k in range(count)])}
     : {inputs});

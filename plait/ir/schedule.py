@@ -86,6 +86,8 @@ class Tiling:
     """2 if float32 is split for tensor cores, or if a CPU computes its left operand in vectors first."""
     stages: int = 1
     """Tiles of each operand that local memory holds at once."""
+    room: int = 0
+    """Bytes of local memory that the totals may take, once the operands are done with."""
 
     @property
     def dtype(self) -> DType:

@@ -15,11 +15,13 @@ from plait.ir.schedule import ceil_div
 from plait.passes import halos
 from plait.passes.costs import SHORT, TINY, Cone, folded, is_padding, is_wide_product, length_of
 from plait.passes.drafts import Draft, Halo, Site
-from plait.passes.profiles import Profile
-from plait.passes.sites import free_in, fresh_point
+from plait.passes.patches import under_view
+from plait.passes.profiles import SECTOR, Profile
+from plait.passes.sites import free_in, fresh_point, is_border
 
 _DEEPEST_CHOICE = 24
 _SPARE_ARGUMENTS = 24
+_FEW_SHIFTS = 9
 _PRODUCT_TILE = 32
 """A product computes its operands once for each tile. Tiles are wider than this, but a plain copy is much quicker."""
 
@@ -67,6 +69,8 @@ class Admission:
         if isinstance(node.op, choice) and sum(isinstance(c.op, choice) for c in draft.components) >= _DEEPEST_CHOICE:
             return "the group already chooses among many pieces"
         cone, points = self.cones[node], dict.fromkeys(site.point for site in sites)
+        if _widens_work(node) and not stored:
+            return Plan(draft.rows)
         if draft.product and all(len(site.context) > 1 for site in sites):
             if is_padding(node) and len(points) == 1:
                 return Plan(draft.rows)
@@ -78,10 +82,12 @@ class Admission:
             ):
                 return Plan(draft.rows)
         repeats = sum(max(self._count(node, draft, s) for s in sites if s.point == p) for p in points) - node.size
-        if length_of(node) <= TINY and repeats <= 0 and len(points) == 1:
+        if length_of(node) <= TINY and repeats <= 0 and len(points) == 1 and not _narrows_product(node):
             return Plan(draft.rows)
         cheap = (len(points) - 1) * cone.instructions <= self.profile.stage_cost and not stored
         if length_of(node) <= TINY and not cheap and (stage := halos.stage(node, draft, points, self.profile)):
+            if is_border(node) and len(points) <= _FEW_SHIFTS:
+                return Plan(draft.rows)  # The array under it becomes the stage, and its halo grows no wider.
             return stage if isinstance(stage, str) else Plan(draft.rows, tile=stage.point, halo=stage.halo)
         if cone.reduction is None:
             return Plan(draft.rows, repeats=max(repeats, 0))
@@ -144,8 +150,9 @@ class Admission:
         groups, nbytes, profile = float(volume(rows)), 8 * work, self.profile
         if reduction is not None and isinstance(op := folded(reduction).op, Reduce) and length_of(reduction) > SHORT:
             after = math.prod(reduction.shape[op.axes[-1] + 1 :])
-            # Columns are taken several at a time, and are too long to stay in registers.
-            groups, nbytes = groups / min(after, 32), nbytes * (2 if after > 1 else 1)
+            # Columns are taken several at a time, and are read again unless they stay in registers.
+            abreast, passes = (SECTOR // 4, 1) if profile.holds_columns(length_of(reduction)) else (32, 2)
+            groups, nbytes = groups / min(after, abreast), nbytes * (passes if after > 1 else 1)
         return profile.moving_with(groups, nbytes) <= 2 * profile.launch + profile.moving(12 * work)
 
     def _tile(self, node: Node, draft: Draft, sites: Collection[Site]) -> Plan | None:
@@ -166,9 +173,11 @@ class Admission:
         waves = max(volume(rows) / profile.target.compute_units / (1 if profile.target.is_cpu else 4), 1)
         seconds = waves * 4 * work / volume(rows) / profile.lone_bandwidth
         held = sum(tile.size * max(tile.dtype.itemsize, 4) for tile in (node, *draft.tiles)) / volume(rows)
+        # Tensor cores run a wide product in less time than its launch takes.
+        patience = 0.5 if reduction and is_wide_product(reduction) and profile.target.tensor_cores else 2
         # Each row takes a whole work-group, which pays only while there are few.
         if (
-            seconds > 2 * profile.launch
+            seconds > patience * profile.launch
             or volume(rows) > 4 * max(profile.target.compute_units, SHORT)
             or held > profile.target.local_bytes / 2
         ):
@@ -181,7 +190,7 @@ class Admission:
         """Whether computing `node` wherever it is needed beats storing it once."""
         cone, profile = self.cones[node], self.profile
         repeats = sum(plan.repeats for plan in plans) + (len(plans) - 1) * node.size
-        if repeats <= 0:
+        if repeats <= 0 or _widens_work(node):
             return True
         if cone.reduction is not None:
             return repeats * cone.instructions / profile.rate < profile.launch / 32
@@ -191,6 +200,18 @@ class Admission:
         again += profile.moving((len(plans) - 1) * cone.nbytes)
         once = profile.moving((len(plans) + (not stored_for_free)) * node.spec.nbytes)
         return again <= once + (0 if stored_for_free else profile.launch)
+
+
+def _widens_work(node: Node) -> bool:
+    """Whether it casts a computed value to a wider type. If either must be stored, the narrow one is."""
+    is_computed = isinstance(node.op, Cast) and isinstance(under_view(node.args[0]).op, Cast)
+    return is_computed and node.dtype.itemsize > node.args[0].dtype.itemsize
+
+
+def _narrows_product(node: Node) -> bool:
+    """Whether it casts a wide product to a narrower type, and so should go wherever the product does."""
+    is_cast = isinstance(node.op, Cast) and node.dtype.itemsize < node.args[0].dtype.itemsize
+    return is_cast and is_wide_product(under_view(node.args[0]))
 
 
 def _is_in_rows(draft: Draft, site: Site) -> bool:

@@ -7,7 +7,7 @@ from plait.ir.graph import post_order
 from plait.ir.index import axes_of
 from plait.ir.node import Node
 from plait.ir.primitives import Cast, Contraction, Elementwise, SoftmaxProduct, View
-from plait.ir.spec import FLOAT16, FLOAT32, Shape
+from plait.ir.spec import FLOAT32, Shape, is_float, is_half, wide_dtype
 from plait.passes.attention_tiles import has_room
 from plait.passes.costs import WIDEST_HEAD, is_wide_product, length_of
 from plait.passes.rewrite import Context, Rule, rule
@@ -44,14 +44,14 @@ def _chain(scores: Node) -> list[Node]:
 
 
 def _widened(scores: Node) -> Node:
-    """The scores without the roundings to float16 on their way."""
+    """The scores without the roundings to 16 bits on their way."""
     wide: dict[Node, Node] = {}
 
     def widen(node: Node) -> Node:
-        return wide.get(node) or (build.cast(node, FLOAT32) if node.dtype == FLOAT16 else node)
+        return wide.get(node) or (build.cast(node, FLOAT32) if is_half(node.dtype) else node)
 
     for node in _chain(scores):
-        if node.dtype == FLOAT16 and (isinstance(node.op, Contraction | View) or name_of(node) in _WIDENED):
+        if is_half(node.dtype) and (isinstance(node.op, Contraction | View) or name_of(node) in _WIDENED):
             wide[node] = Node(node.op, *map(widen, node.args), source=node.source)
     return widen(scores)
 
@@ -79,7 +79,7 @@ def _attend(product: Read, side: int, scores: Read | None, context: Context) -> 
     if any(at[label].atom is None and at[label].terms for label in labels[0]):
         return None
     left = build.view(_widened(scores[0]), shape, tuple(index.substitute(names) for index in scores[1]))
-    wide = FLOAT32 if node.dtype == FLOAT16 else node.dtype
+    wide = wide_dtype(node.dtype)
     operands = build.cast(left, wide), build.cast(values, wide)
     return build.cast(Node(SoftmaxProduct(*labels, op.result), *operands, source=node.source), node.dtype)
 
@@ -88,7 +88,7 @@ def _attend(product: Read, side: int, scores: Read | None, context: Context) -> 
 def streaming_attention(node: Node, context: Context) -> Node | None:
     """A product, a softmax and another product stream over the keys together, and no scores are stored."""
     product = node, fresh_point(node.shape)
-    for side, weight in enumerate(reads(*product).operands if node.dtype.kind == "f" else ()):
+    for side, weight in enumerate(reads(*product).operands if is_float(node.dtype) else ()):
         ratio = operands_of(uncast(weight), "divide")
         if ratio and _is_total(ratio[1], ratio[0], product) and context.used_once(weight[0]):
             return _attend(product, side, _scores(ratio[0], product), context)

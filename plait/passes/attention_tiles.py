@@ -6,7 +6,7 @@ import itertools
 from dataclasses import replace
 
 from plait.ir.schedule import Schedule, Split, Tiling, ceil_div
-from plait.ir.spec import FLOAT16
+from plait.ir.spec import is_half
 from plait.passes.product_tiles import Shape, register_tile, stretches
 from plait.passes.profiles import Profile
 
@@ -40,7 +40,7 @@ def schedule(tiling: Tiling, shape: Shape, head: Split, profile: Profile) -> Sch
         columns = Split(shape.columns, unroll=unroll, steps=ceil_div(width, unroll))
         keys = Split(shape.depth, unroll=unroll * stretches(ceil_div(length, unroll), _KEYS_IN_CACHE // unroll))
         return shape.schedule(tiling, Split(shape.rows, lanes, vectors), columns, {fold: (keys,), scoring: (head,)})
-    engine = profile.target.tensor_cores if profile.target.tensor_cores and tiling.dtype == FLOAT16 else "fma"
+    engine = profile.target.tensor_cores if profile.target.tensor_cores and is_half(tiling.dtype) else "fma"
     tiling, head = replace(tiling, engine=engine, stages=2), replace(head, unroll=ceil_div(head.extent, 16) * 16)
     across, lanes = (8, 16 // max(tiling.dtype.itemsize, 4)) if engine == "fma" else (4, 2)
     granule = across * lanes if engine == "fma" else 16

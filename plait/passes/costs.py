@@ -20,7 +20,7 @@ from plait.ir.primitives import (
     View,
 )
 from plait.ir.regions import Region
-from plait.ir.spec import FLOAT16, FLOAT32
+from plait.ir.spec import FLOAT32, is_half
 from plait.passes.counters import is_ragged
 
 TINY = 4
@@ -63,11 +63,11 @@ def length_of(node: Node) -> int:
 
 
 def is_padding(node: Node) -> bool:
-    """Whether it only puts zeros around its one operand, or widens float16. A product does either as it loads."""
+    """Whether it only puts zeros around its one operand, or widens a half. A product does either as it loads."""
     if isinstance(node.op, Concatenate | Update):
         bases = (arg.args[0] if isinstance(arg.op, View) else arg for arg in node.args)
         return sum(not isinstance(base.op, Literal) or any(base.op.bits) for base in bases) == 1
-    return isinstance(node.op, Cast) and (node.args[0].dtype, node.dtype) == (FLOAT16, FLOAT32)
+    return isinstance(node.op, Cast) and is_half(node.args[0].dtype) and node.dtype == FLOAT32
 
 
 def is_wide_product(node: Node) -> bool:
@@ -108,7 +108,9 @@ def cones(graph: Graph) -> dict[Node, Cone]:
             cone = found[base]
             # Work that is broadcast widely will be hoisted or stored, and so will a product that another one reads.
             spread = base.size * TINY < node.size * length
-            if base.args and cone.instructions > SHORT * TINY * (not cone.reduction) and spread:
+            # A wide product fills a tensor of its own, and never a piece of another.
+            apart = isinstance(node.op, Concatenate | Update) and cone.reduction and is_wide_product(cone.reduction)
+            if apart or (base.args and cone.instructions > SHORT * TINY * (not cone.reduction) and spread):
                 instructions, leaves = instructions + 1, leaves | {base}
             else:
                 instructions, leaves = instructions + cone.instructions, leaves | cone.leaves

@@ -14,9 +14,10 @@ from plait.passes.costs import SHORT, TINY
 from plait.passes.counters import trips_in, varies
 from plait.passes.drafts import Draft, Halo
 from plait.passes.profiles import Profile
-from plait.passes.sites import free_in, fresh_point, lookups
+from plait.passes.sites import free_in, fresh_point, lookups, reads
 
 _MOST_AXES = 3
+_FURTHEST_LOOK = 512
 
 
 class Stage(NamedTuple):
@@ -32,10 +33,11 @@ def stage(node: Node, draft: Draft, points: Collection[Point], profile: Profile)
         return None
     general: list[Index | None] = []
     lags: dict[Var, tuple[int, int]] = {}
-    for extent, indices in zip(node.shape, zip(*points, strict=True), strict=True):
+    for axis, (extent, indices) in enumerate(zip(node.shape, zip(*points, strict=True), strict=True)):
         needed = [window for index in indices if (window := as_shift(index, extent))]
         row = needed[0].row if len(needed) == len(indices) else None
-        if row in draft.rows and row.extent > TINY and row not in lags and all(w.row == row for w in needed):
+        is_free = row in draft.rows and row not in lags and all(w.row == row for w in needed)
+        if row and is_free and (row.extent > TINY or _is_batch(node, axis, row, draft)):
             low, high = min(w.low for w in needed), max(w.high for w in needed)
             general.append(Index.of(Var(Window(row, low, high, any(w.wraps for w in needed)), max(extent, 2))))
             lags[row] = high - low, high - min(w.high for w in needed)
@@ -58,6 +60,23 @@ def stage(node: Node, draft: Draft, points: Collection[Point], profile: Profile)
     fresh = iter(fresh_point(shape, draft.rows))
     point = tuple(next(fresh) if index is None else index for index in general)
     return too_deep([*draft.halos.values(), halo], draft.rows, profile) or Stage(point, halo)
+
+
+def _is_batch(node: Node, axis: int, row: Var, draft: Draft) -> bool:
+    """Whether a short leading axis holds problems of their own, and not channels that the stages mix."""
+    if draft.halos:
+        return row in next(iter(draft.halos.values())).lags
+    if axis or draft.rows[0] != row or len(draft.rows) < 2:
+        return False
+    pending, seen = [*draft.stores], set[Node]()
+    while pending and len(seen) < _FURTHEST_LOOK:
+        if (user := pending.pop()) not in seen and user.args:
+            seen.add(user)
+            for operand, at in reads(user, point := fresh_point(user.shape)).operands if user.size else ():
+                if user.shape[:1] != (row.extent,) or (operand.size > SHORT and operand.args and at[0] != point[0]):
+                    return False
+                pending += [operand] * (operand.size > SHORT)
+    return True
 
 
 def stage_loads(draft: Draft, profile: Profile) -> None:

@@ -15,11 +15,12 @@ from plait.ir.index import Var
 from plait.ir.node import Node
 from plait.ir.primitives import Cast, Contraction, Literal, SoftmaxProduct, View
 from plait.ir.spec import FLOAT16, FLOAT32
-from plait.passes.costs import cones, is_padding, is_wide_product
+from plait.passes.costs import cones, is_padding, is_wide_product, length_of
 from plait.passes.profiles import Profile
 from plait.passes.sites import Read, free_in, fresh_point, reads
 
 _NARROWEST_CHANNELS = 8
+_WORTH_TRANSPOSING = 2048
 _SMALLEST_NARROWED = 4096
 """Elements. Smaller intermediates are statistics and the like, which cost little and may not fit float16."""
 
@@ -55,6 +56,13 @@ def _wanted_last(read: Read, depth: Collection[Var], other: Read, across: bool) 
     return axis if moves else None
 
 
+def _wants_depth_last(product: Node, operand: Node, is_constant: bool, profile: Profile) -> bool:
+    """Tensor cores take wide types only that way round. A copy pays if each element is then used many times."""
+    uses, work = (n := product.size * length_of(product)) / operand.size, profile.computing(n)
+    pays = is_constant or (uses >= _WORTH_TRANSPOSING and work > 16 * profile.launch)
+    return profile.target.tensor_cores == "wgmma" and product.dtype.kind == "f" and operand.dtype.itemsize > 2 and pays
+
+
 def arrange(graph: Graph, profile: Profile) -> Graph:
     """The graph in which convolutions find their channels last, and constant weights are packed for their engine."""
     products = [node for node in graph if type(node.op) is Contraction and is_wide_product(node)]
@@ -68,7 +76,8 @@ def arrange(graph: Graph, profile: Profile) -> Graph:
             # Any engine takes a plain matrix either way round, so that is worth a copy only if the copy is free.
             is_image = len(free_in(read[1]).difference(depth, free_in(other[1]))) > 1 and cone.reduction is not None
             across = profile.target.is_cpu and (cone.constant or (slides and is_plain))
-            axis = _wanted_last(read, depth, other, across) if slides or is_image or across else None
+            along = slides or is_image or _wants_depth_last(product, read[0], cone.constant, profile)
+            axis = _wanted_last(read, depth, other, across) if along or across else None
             if axis is not None and read[0] not in graph.outputs:
                 last.setdefault(read[0], axis)
 
@@ -103,8 +112,9 @@ def halve_products(graph: Graph) -> Graph:
     def change(old: Node, node: Node) -> Node:
         if node.dtype != FLOAT32 or not is_wide_product(node):
             return node
-        first = node.args[0] if isinstance(node.op, SoftmaxProduct) else _rounded(node.args[0])
-        return Node(node.op, first, _rounded(node.args[1]), source=node.source)
+        if isinstance(node.op, SoftmaxProduct):
+            return _rounded(Node(node.op, node.args[0], _rounded(node.args[1]), source=node.source))
+        return Node(node.op, *map(_rounded, node.args), source=node.source)
 
     return _remade(graph, change)
 

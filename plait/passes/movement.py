@@ -9,9 +9,10 @@ from plait.ir.combiners import COMBINERS
 from plait.ir.index import Index, Point, Var, axes_of
 from plait.ir.node import Node
 from plait.ir.primitives import Cast, Concatenate, Contraction, Elementwise, Reduce, Update, View
-from plait.passes.costs import SHORT, length_of
+from plait.passes.costs import SHORT, TINY, length_of
 from plait.passes.counters import is_ragged, moves
 from plait.passes.rewrite import Context, Rule, rule
+from plait.passes.sites import is_border
 
 RULES: list[Rule] = []
 WIDEST_CONCATENATION = 8
@@ -140,6 +141,20 @@ def join_views(node: Node, context: Context) -> Node | None:
         if all(tuple(i.substitute(at) for i in index) == point for at, (_, point) in zip(places, pieces, strict=True)):
             own = {var for part in index for var in part.free}
             return build.view(base, node.shape, index) if own <= {var for i in whole for var in i.free} else None
+    return None
+
+
+@rule(Concatenate, RULES)
+def split_border(node: Node, context: Context) -> Node | None:
+    """A pad that repeats or mirrors the edge is taken line by line, since each line is then a shift of the array."""
+    axis, pieces = cast(Concatenate, node.op).axis, list[Node]()
+    for piece in node.args:
+        shape = (*piece.shape[:axis], 1, *piece.shape[axis + 1 :])
+        line = axes_of(shape)
+        lines = range(piece.shape[axis]) if piece.shape[axis] < TINY < SHORT < node.shape[axis] else ()
+        pieces += [build.view(piece, shape, (*line[:axis], Index(k), *line[axis + 1 :])) for k in lines] or [piece]
+    if len(node.args) < len(pieces) <= WIDEST_CONCATENATION and not is_border(node):
+        return split if is_border(split := Node(node.op, *pieces, source=node.source)) else None
     return None
 
 

@@ -22,7 +22,7 @@ from plait.ir.spec import Spec, as_index
 from plait.passes.costs import folded, stands_alone
 from plait.passes.counters import moves
 from plait.passes.profiles import Profile
-from plait.passes.sites import lookups, variables_of
+from plait.passes.sites import is_border, lookups, variables_of
 
 _LONG_CHAIN = 24
 """Small updates in a row, from which on storing their base beats choosing among them."""
@@ -80,7 +80,9 @@ def patches_in(graph: Graph, profile: Profile) -> set[Node]:
         saves = profile.moving(2 * node.spec.nbytes) > profile.launch
         is_stored = isinstance(base.op, Input) or base in chosen or stands_alone(folded(base))
         is_read = any(isinstance(user.op, View) and 2 * user.size <= base.size for user in graph.users[base])
-        is_sparse = chain and 2 * written[id(chain)] <= node.size and (is_stored or (is_read and base.args))
+        # A stencil reads a computed array's border as shifts of it.
+        is_read = is_read and bool(base.args) and not is_border(node)
+        is_sparse = chain and 2 * written[id(chain)] <= node.size and (is_stored or is_read)
         if moves(node) or (saves and (is_sparse or len(chain) >= _LONG_CHAIN)):
             chosen.add(node)
     return chosen

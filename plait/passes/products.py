@@ -6,9 +6,10 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from plait.ir.formula import Formula, Term, inside, volume, walk
+from plait.ir.graph import post_order
 from plait.ir.index import Var
 from plait.ir.schedule import Schedule, Split, Tiling
-from plait.ir.spec import FLOAT16, FLOAT32
+from plait.ir.spec import FLOAT32, DType, is_half
 from plait.passes import attention_tiles
 from plait.passes.accesses import Run, accesses, heaviest, instructions, nested
 from plait.passes.costs import SHORT, TINY, WIDEST_HEAD
@@ -31,10 +32,15 @@ def _lies_along(terms: Iterable[Term], run: Run) -> bool:
 
 
 def _narrowed(operands: Iterable[Term]) -> tuple[Term, ...]:
-    """The operands as float16, if they all are that before they are widened."""
+    """The operands in a 16-bit type, if they all are of the same one before they are widened."""
     operands = tuple(operands)
-    halves = all(t.kind == "cast" and t.args[0].dtype == FLOAT16 and t.dtype == FLOAT32 for t in operands)
-    return tuple(t.args[0] for t in operands) if halves else operands
+    sources = tuple(t.args[0] if t.kind == "cast" and t.dtype == FLOAT32 else t for t in operands)
+    return sources if all(is_half(t.dtype) and t.dtype == sources[0].dtype for t in sources) else operands
+
+
+def _is_rounded(fold: Term, formula: Formula, dtype: DType) -> bool:
+    """Whether the fold's result is stored only after a cast to `dtype`."""
+    return fold not in post_order(formula.stores, lambda t: () if (t.kind, t.dtype) == ("cast", dtype) else t.args)
 
 
 def schedule(formula: Formula, profile: Profile, fast_math: bool) -> tuple[Schedule, int] | None:
@@ -54,7 +60,10 @@ def schedule(formula: Formula, profile: Profile, fast_math: bool) -> tuple[Sched
         _in_memory_order(columns, walk([right])),
         _in_memory_order(fold.vars, inside(fold)),
     )
-    found = _attention(fold, deeper, shape, profile) if deeper else _product(formula, fold, shape, profile, fast_math)
+    if deeper:
+        found = _attention(formula, fold, deeper, shape, profile)
+    else:
+        found = _product(formula, fold, shape, profile, fast_math)
     if found is None:
         return None
     short = {b: (Split(b.vars, unroll=volume(b.vars)),) * bool(b.vars) for b in formula.of_kind("fold")}
@@ -87,10 +96,14 @@ def _product(formula: Formula, fold: Term, shape: Shape, profile: Profile, fast:
     if _swaps_sides(formula, shape, operands, profile):
         shape, operands = shape._replace(rows=shape.columns, columns=shape.rows), operands[::-1]
     tiling = Tiling("vectors", fold, operands)
-    return in_cache(formula, tiling, shape, profile) if profile.target.is_cpu else on_gpu(tiling, shape, profile, fast)
+    if profile.target.is_cpu:
+        return in_cache(formula, tiling, shape, profile)
+    return on_gpu(formula, tiling, shape, profile, fast)
 
 
-def _attention(fold: Term, deeper: list[Term], shape: Shape, profile: Profile) -> tuple[Schedule, int] | None:
+def _attention(
+    formula: Formula, fold: Term, deeper: list[Term], shape: Shape, profile: Profile
+) -> tuple[Schedule, int] | None:
     scoring, values = deeper[0], fold.args[2]
     if len(deeper) > 1 or scoring.param != "dot" or any(map(is_long, nested(scoring))) or scoring in values.binders:
         return None
@@ -102,6 +115,8 @@ def _attention(fold: Term, deeper: list[Term], shape: Shape, profile: Profile) -
     fits = shape.rows and shape.columns and max(shape.sizes[2], head.extent) <= WIDEST_HEAD
     if not fits or not query.free.isdisjoint(fold.vars):
         return None
-    tiling = Tiling("vectors", fold, _narrowed((query, key, values)), scoring=scoring)
+    # The weights are rounded to the operands' type, which a wider result would show.
+    narrow = _narrowed(wide := (query, key, values))
+    tiling = Tiling("vectors", fold, narrow if _is_rounded(fold, formula, narrow[0].dtype) else wide, scoring=scoring)
     plan = attention_tiles.schedule(tiling, shape, head, profile)
     return (plan, 1) if plan else None

@@ -6,6 +6,9 @@ from functools import cache
 from plait.ir.options import GroupLimits
 from plait.ir.target import Target
 
+SECTOR = 32
+"""The fewest bytes that a GPU moves to or from memory."""
+
 
 @dataclass(frozen=True)
 class Profile:
@@ -50,7 +53,7 @@ class Profile:
     """Room for a product's operands: a CPU's cache, or the local memory that tensor cores may use."""
     panels: int = 2
     """Panels of 256 bytes that a CPU packs side by side."""
-    stages: int = 4
+    stages: int = 8
     """The most tiles of each operand that are on their way to tensor cores."""
     latency: float = 0.6e-6
     """Seconds that a work-group waits for a tile."""
@@ -66,6 +69,10 @@ class Profile:
     def moving_with(self, groups: float, nbytes: float) -> float:
         """Seconds to move `nbytes` with only so many work-groups."""
         return max(self.moving(nbytes), nbytes / (self.lone_bandwidth * max(groups, 1)))
+
+    def holds_columns(self, length: int) -> bool:
+        """Whether a work-group's registers have room for columns of this length, one sector wide."""
+        return not self.target.is_cpu and length * SECTOR <= 2 * self.row_bytes * self.registers // 128
 
     @property
     def busy(self) -> int:
@@ -105,7 +112,7 @@ def profile_of(target: Target) -> Profile:
         occupancy=8,
         span_bytes=16 * 1024,
         # A static local array may be far larger than the driver reports.
-        panel_bytes=(208 if target.tensor_cores == "wgmma" else 96) * 1024,
+        panel_bytes=(222 if target.tensor_cores == "wgmma" else 96) * 1024,
     )
     # No other GPU has been measured, so those get the Compute Library's limits and half the registers.
     return (

@@ -18,7 +18,7 @@ from plait.ir.schedule import Loops, Schedule, Split, ceil_div
 from plait.ir.target import WARP
 from plait.passes.accesses import Access, Run, accesses, code_size, heaviest, instructions, nested, runs
 from plait.passes.costs import SHORT, TINY
-from plait.passes.profiles import Profile
+from plait.passes.profiles import SECTOR, Profile
 from plait.passes.sizing import (
     block_of,
     ceil_power,
@@ -283,6 +283,13 @@ class _Scheduler:
             slow = everything[: -len(last)]
             return (Split(slow),) * bool(slow) + (Split(last, lanes, unroll),)
         total = volume(everything) // lanes
+        passes = {binder.phase for binder in long}
+        if top and len(passes) > 1 and length > 2 * SHORT and total > WARP and self.profile.holds_columns(length):
+            # Columns that are passed over again stay in registers, so a work-group takes only as many as fit.
+            team = min(ceil_power(length * lanes / self.profile.row_share * 2), self.profile.target.max_work_group // 2)
+            wide = max(threads // team, SECTOR // 4 // min(lanes, 4))
+            self._loops(long, min(team, self.profile.target.max_work_group // wide), wide, False, copies * lanes)
+            return (Split(everything, lanes, 1, wide),)
         idle = self.profile.busy * self.profile.group_size / total if top else threads / total
         team = min(ceil_power(idle), floor_power(length / 4), max(threads // WARP, 1))
         wide = min(threads // team, total if top else floor_power(total))

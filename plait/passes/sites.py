@@ -4,17 +4,21 @@ Loop variables are named by their extent and rank alone, so two reductions over 
 all get the same variable. That is how fusion sees that they walk the same elements.
 """
 
+import itertools
+import operator
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
-
-import numpy as np
+from typing import NamedTuple, cast
 
 from plait.ir.build import broadcast_point, through_views
-from plait.ir.index import Data, Index, Point, Var
+from plait.ir.index import ZERO, Data, Index, Point, Var, axes_of
 from plait.ir.node import Node, Routine
 from plait.ir.primitives import Concatenate, Contraction, Gather, Iota, Reduce, Update, broadcast_shape
+from plait.ir.spec import as_index
+from plait.passes.counters import varies
 
 Read = tuple[Node, Point]
+NEAR = 8
+"""How far a border may move a line."""
 
 
 class Reads(NamedTuple):
@@ -61,6 +65,52 @@ def lookups(point: Point) -> list[Lookup]:
     return [atom.value for index in point for atom in index.atoms() if isinstance(atom, Data)]
 
 
+def _starts(node: Node) -> list[Point]:
+    """Where each operand of a concatenation or an update begins."""
+    origin = (ZERO,) * len(node.shape)
+    if isinstance(op := node.op, Update):
+        return [origin, tuple(map(as_index, op.starts))]
+    assert isinstance(op, Concatenate)
+    ends = itertools.accumulate((arg.shape[op.axis] for arg in node.args[:-1]), initial=0)
+    return [(*origin[: op.axis], Index(end), *origin[op.axis + 1 :]) for end in ends]
+
+
+def is_border(node: Node) -> bool:
+    """Whether it only copies lines of one array to places near them, as a pad that repeats the edge does."""
+    if not isinstance(node.op, Concatenate | Update) or set(getattr(node.op, "steps", ())) - {1} or varies(node.shape):
+        return False
+    base = through_views(node.args[0], axes_of(node.args[0].shape))[0]
+    for arg, start in zip(node.args, _starts(node), strict=True):
+        source, at = through_views(arg, own := axes_of(arg.shape))
+        if source is not base or len(at) != len(own):
+            return False
+        for index, position, first, extent in zip(at, own, start, node.shape, strict=True):
+            shift = index - position - first
+            if shift.terms or abs(shift.offset) > (NEAR if extent > NEAR else 0):
+                return False
+    return True
+
+
+def _pieces(node: Node, point: Point) -> list[Read]:
+    """The reads of a concatenation or an update. Those of a border are shifts of `point`, which a stencil can take."""
+    steps = [(1,) * len(point)] * len(node.args) if isinstance(node.op, Concatenate) else None
+    steps = steps or [(1,) * len(point), cast(Update, node.op).steps]
+    points = [
+        tuple((index - first) // step for index, first, step in zip(point, start, own, strict=True))
+        for start, own in zip(_starts(node), steps, strict=True)
+    ]
+    if not is_border(node):
+        return [through_views(arg, broadcast_point(at, arg.shape)) for arg, at in zip(node.args, points, strict=True)]
+    found: list[Read | None] = []
+    for arg, at in zip(node.args, points, strict=True):
+        base, corner = through_views(arg, (ZERO,) * len(at))
+        is_met = all(index.high >= 0 and index.low < extent for index, extent in zip(at, arg.shape, strict=True))
+        found.append((base, tuple(map(operator.add, corner, at))) if is_met else None)
+    # A piece that the point never meets may read anything, and so reads what another does.
+    other = next((read for read in found if read), (base, corner))
+    return [read or other for read in found]
+
+
 def reads(node: Node, point: Point) -> Reads:
     op, args = node.op, node.args
     if isinstance(op, Routine):
@@ -84,12 +134,8 @@ def reads(node: Node, point: Point) -> Reads:
         loop = fresh_point([extents[label] for label in summed], free_in(point))
         at = dict(zip((*op.result, *summed), point + loop, strict=True))
         points = [tuple(at[label] for label in labels) for labels in (op.left, op.right)]
-    elif isinstance(op, Concatenate):
-        starts = np.cumsum([0] + [arg.shape[op.axis] for arg in args[:-1]]).tolist()
-        points = [(*point[: op.axis], point[op.axis] - start, *point[op.axis + 1 :]) for start in starts]
-    elif isinstance(op, Update):
-        box = zip(point, op.starts, op.steps, strict=True)
-        points = [point, tuple((index - start) // step for index, start, step in box)]
+    elif isinstance(op, Concatenate | Update):
+        return Reads(_pieces(node, point))
     else:
         points = [point] * len(args)
     return Reads(

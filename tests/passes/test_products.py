@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from ml_dtypes import bfloat16
 
+from plait import nn
 from plait.codegen.ctext import Code
 from tests.passes.harness import H100, ZEN, accurate, exact, jit, lowered, targets
 from tests.passes.test_reductions import softmax
@@ -34,7 +36,7 @@ def test_products(data, m, k, n, dtype, form, target):
     st.data(),
     sides.filter(lambda n: n > 16),
     st.sampled_from([64, 77, 200, 2100]),
-    st.sampled_from(["f2", "f4", "f8"]),
+    st.sampled_from(["f2", bfloat16, "f4", "f8"]),
     st.sampled_from(TIERS),
 )
 def test_products_on_tensor_cores(data, m, k, dtype, target):
@@ -110,6 +112,26 @@ def test_attention_is_one_streaming_kernel(function, dtype, target):
 )
 def test_what_only_looks_like_attention_is_left_alone(function):
     assert "streaming_attention" not in lowered(function, *[(16, 1024, 64)] * 3).explain()
+
+
+@pytest.mark.parametrize("target", ["own", *TIERS])
+def test_attention_on_widened_halves_has_float32_accuracy(target):
+    halves = np.random.default_rng(0).standard_normal((3, 2, 64, 64)).astype(np.float16)
+    result = jit(lambda *x: attention(*(each.astype(np.float32) for each in x)), target)(*halves)
+    np.testing.assert_allclose(result, attention(*halves.astype(float)), atol=2e-6, rtol=0)
+
+
+@pytest.mark.parametrize("target", TIERS)
+def test_bfloat16_attention(target):
+    halves = np.random.default_rng(0).standard_normal((3, 2, 150, 64)).astype(bfloat16)
+    result = jit(nn.attention, target)(*halves)
+    np.testing.assert_allclose(result.astype(float), attention(*halves.astype(float)), atol=2**-8, rtol=2**-8)
+
+
+@pytest.mark.parametrize(("function", "count"), [(np.matmul, 2), (nn.attention, 3)])
+def test_bfloat16_reaches_tensor_cores(function, count):
+    (kernel,) = lowered(function, *[(16, 128, 128)] * count, dtype=bfloat16).kernels
+    assert "f32.bf16.bf16" in kernel.source
 
 
 def convolve(x, w):

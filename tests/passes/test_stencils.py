@@ -25,15 +25,17 @@ def stencils(draw):
         starts = [rng.randint(0, r) for r in reach]
         return name + index(f"{s}:{s - r or ''}" for s, r in zip(starts, reach, strict=True))
 
-    def mixture(reach):
-        terms = [shifted(rng.choice("uuv"), reach) for _ in range(rng.randint(2, 4))]
+    def mixture(reach, names="uuv"):
+        terms = [shifted(rng.choice(names), reach) for _ in range(rng.randint(2, 4))]
         return rng.choice([" + ".join(terms), " - ".join(terms), f"np.maximum({terms[0]}, 2 * {terms[1]})"])
 
     lines = []
     for _ in range(rng.randint(1, 4)):
         reach, axis = [rng.randint(0, 2) for _ in axes], rng.choice(axes)
         widths = [(0, 0)] * len(before) + [(r // 2, r - r // 2) for r in reach] + [(0, 0)] * len(after)
-        mode, inner = rng.choice(["constant", "wrap", "edge"]), index(f"{r // 2}:{r // 2 - r or ''}" for r in reach)
+        mode = rng.choice(["constant", "wrap", "edge", "reflect", "symmetric"])
+        inner, wide = index(f"{r // 2}:{r // 2 - r or ''}" for r in reach), [(a + b, b) for a, b in widths]
+        lead, (to, source) = ":, " * axis, rng.choice([(0, 1), (-1, -2), (0, 2), (1, 0), ("-2:", "-4:-2")])
         window = f"np.lib.stride_tricks.sliding_window_view(u, {tuple(r + 1 for r in reach)}, {tuple(axes)})"
         lines += rng.choice(
             [
@@ -41,6 +43,8 @@ def stencils(draw):
                 [f"u, v = {mixture(reach)}, {shifted('v', reach)}"],
                 [f"u = np.pad({mixture(reach)}, {widths}, mode={mode!r})"],
                 [f"u, v = u + np.roll(v, 1, {axis}), np.roll(u, (-1, 2), {axis, axes[-1]}) - v"],
+                [f"u = np.pad(u, {wide}, mode={mode!r})", f"u = {mixture([r + r - r // 2 for r in reach], 'u')}"],
+                ["u = u + v", f"u[{lead}{to}] = u[{lead}{source}]", f"u{index(['-1'])} = u{index(['-2'])}"],
                 ["u = u.copy()", f"u{inner} = {mixture(reach)}"],
                 ["v = v.copy()", f"v{index(['0'])} = v{index(['1'])}", f"v{index(['-1'])} = 1"],
                 [f"u, v = {window}.{rng.choice(['sum', 'max'])}({tuple(range(-rank, 0))}), {shifted('v', reach)}"],
@@ -85,8 +89,39 @@ def blurs(image):
     return image
 
 
+def mirrored(image):
+    for mode in ("edge", "reflect", "symmetric"):
+        p = np.pad(image, 2, mode=mode)
+        image = p[:-4, 2:-2] + p[4:, 2:-2] + p[1:-3, :-4] + p[3:-1, 4:]
+    return image
+
+
+def insulated(u):
+    for _ in range(3):
+        u = jacobi(u, 1)
+        u[0], u[-1] = u[1], u[-2]
+        u[:, 0], u[:, -1] = u[:, 1], u[:, -2]
+    return u
+
+
+@pytest.mark.parametrize("function", [mirrored, insulated])
+@pytest.mark.parametrize("target", ["own", "gpu"])
+def test_borders_within_one_kernel(function, target):
+    exact(function, 64.0 * np.random.default_rng(0).integers(-9, 9, (45, 140)), target=target)
+
+
+def test_a_short_leading_axis_is_a_batch_unless_the_steps_mix_it():
+    def steps(u, other):
+        for _ in range(2):
+            u = u[:, 2:, 1:-1] + u[other, :-2, 2:] + u[:, 1:-1, :-2]
+        return u
+
+    assert "3 by 3 unroll" not in lowered(lambda u: steps(u, slice(None)), (3, 700, 900)).explain()
+    assert "3 by 3 unroll" in lowered(lambda u: steps(u, slice(None, None, -1)), (3, 700, 900)).explain()
+
+
 @pytest.mark.parametrize("target", [H100, ZEN], ids=["gpu", "cpu"])
-@pytest.mark.parametrize("function", [jacobi, life, blurs])
+@pytest.mark.parametrize("function", [jacobi, life, blurs, mirrored, insulated])
 def test_several_steps_are_one_kernel(function, target):
     (kernel,) = lowered(function, (2000, 3000), target=target).kernels
     assert kernel.name.startswith("stencil")
