@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from plait import nn as nn
     from plait import onnx as onnx
+    from plait import testing as testing
     from plait.api.array import Array, device_put
     from plait.api.debugging import stop_at_nan
     from plait.api.executable import Executable
@@ -66,7 +67,7 @@ _HOMES = {
     "runtime.execution": ("WorkingMemory",),
     "runtime.profiling": ("profile",),
 }
-_PACKAGES = ("nn", "onnx")
+_PACKAGES = ("nn", "onnx", "testing")
 
 __all__ = [
     "Array",

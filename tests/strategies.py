@@ -1,4 +1,4 @@
-"""Hypothesis strategies for arrays, and for whole programs whose results are exact in any order of arithmetic."""
+"""Hypothesis strategies for whole programs whose results are exact in any order of arithmetic."""
 
 import itertools
 import linecache
@@ -10,64 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 from hypothesis import strategies as st
 
-from plait.ir import spec
-from plait.ir.spec import as_dtype, is_float
+from plait.ir.spec import as_dtype
+from plait.testing.strategies import arrays, broadcastable, laid_out, seeds, shapes, small_values  # noqa: F401
 
 BFLOAT16 = as_dtype("bfloat16")
-DTYPES = (*spec.DTYPES, BFLOAT16)
-
-dtypes = st.sampled_from(DTYPES)
-seeds = st.integers(0, 2**32 - 1)
-
-
-def shapes(min_dims=0, max_dims=3, sides=(1, 2, 3, 4, 5, 7, 13, 0)):
-    return st.lists(st.sampled_from(sides), min_size=min_dims, max_size=max_dims).map(tuple)
-
-
-def special_values(dtype):
-    """The values of a dtype at which operations most often go wrong."""
-    if dtype.kind == "b":
-        return np.array([False, True])
-    if is_float(dtype):
-        limits = np.finfo(dtype)
-        sizes = np.array([0, 0.5, 1, 1.5, 2, 3, 100, np.inf, limits.max, limits.tiny, limits.smallest_subnormal], dtype)
-        return np.concatenate([sizes, -sizes, np.array([np.nan], dtype)])
-    limits = np.iinfo(dtype)
-    values = {0, 1, 2, 3, 7, -1, -2, -7, limits.bits - 1, limits.bits, limits.min, limits.min + 1, limits.max}
-    return np.array(sorted(value for value in values if value >= limits.min), dtype)
-
-
-def small_values(rng, shape, dtype, special=False):
-    """Small whole numbers, whose sums and products are exact. With `special`, a quarter are special values."""
-    dtype = np.dtype(dtype)
-    values = np.array(rng.integers(0 if dtype.kind in "bu" else -4, 2 if dtype.kind == "b" else 5, shape)).astype(dtype)
-    return np.where(rng.random(shape) < 0.25, rng.choice(special_values(dtype), shape), values) if special else values
-
-
-@st.composite
-def laid_out(draw, array):
-    """The same values, with axes in any order, reversed or spaced out in memory."""
-    order = draw(st.permutations(range(array.ndim)))
-    steps = [draw(st.sampled_from([1, 1, 1, -1, 2])) for _ in order]
-    memory = np.zeros([array.shape[axis] * abs(step) for axis, step in zip(order, steps, strict=True)], array.dtype)
-    view = memory[(*[slice(None, None, step) for step in steps], ...)].transpose(np.argsort(order).astype(int))
-    view[...] = array
-    return view
-
-
-@st.composite
-def arrays(draw, shape=None, dtype=dtypes, special=False):
-    """An array with any strides. `shape` and `dtype` are values or strategies."""
-    shape = shapes() if shape is None else shape
-    shape, dtype = (draw(each) if isinstance(each, st.SearchStrategy) else each for each in (shape, dtype))
-    return draw(laid_out(small_values(np.random.default_rng(draw(seeds)), shape, dtype, special)))
-
-
-@st.composite
-def broadcastable(draw, shape):
-    """A shape that broadcasts to `shape`."""
-    return tuple(draw(st.sampled_from([n, n, 1])) for n in shape[draw(st.sampled_from([0, *range(len(shape) + 1)])) :])
-
 
 _counter = itertools.count()
 

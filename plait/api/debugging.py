@@ -1,6 +1,6 @@
-"""Shows a callback the value of every node, by running a graph that has them all as outputs."""
+"""Shows a callback the values of nodes, by running a graph that has them as outputs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,11 +16,11 @@ from plait.runtime.streams import Stream
 
 
 class Watcher:
-    def __init__(self, graph: Graph, callback: Callable[..., Any]) -> None:
+    def __init__(self, graph: Graph, callback: Callable[..., Any], nodes: Iterable[Node]) -> None:
         self._callback, self._first = callback, len(graph.outputs)
         self._values = [
             (graph.ids[node], index, node if len(node.specs) == 1 else Node(Result(index), node, source=node.source))
-            for node in graph
+            for node in nodes
             for index in range(len(node.specs))
         ]
         self.graph = Graph(graph.inputs, (*graph.outputs, *(node for _, _, node in self._values)))

@@ -83,7 +83,7 @@ class Lowered:
             raise RuntimeError(f"Something that {self.name} captures has changed since it was traced. Lower it again.")
         return arrays
 
-    def link(self) -> tuple[Call, programs.Built]:
+    def link(self, watcher: Watcher | None = None) -> tuple[Call, programs.Built]:
         """Compile the graph, or find it compiled, and join the program to the signature and the constants."""
         device, options = self._place, self.options
         if isinstance(device, Target):
@@ -91,7 +91,8 @@ class Lowered:
                 f"{self.name} was given a Target, which only describes a device, so it can be lowered but not run. "
                 "To run that target's kernels here, give it plait.devices()[0].with_target(target)."
             )
-        watcher = Watcher(self.graph, options.debug_callback) if options.debug_callback else None
+        if watcher is None and options.debug_callback:
+            watcher = Watcher(self.graph, options.debug_callback, self.graph)
         graph = watcher.graph if watcher else self.graph
 
         def compiler() -> Compiled:

@@ -11,10 +11,12 @@ from hypothesis import given, settings
 
 import plait
 from plait import nn
+from plait.testing import assert_same
+from plait.testing.strategies import arrays, shapes, small_values
 from tests.onnx.models import normal, parse
 from tests.passes.harness import accurate, exact, jit, targets
-from tests.strategies import BFLOAT16, arrays, define, programs, shapes, small_values
-from tests.tracer.oracle import agree, assert_same
+from tests.strategies import BFLOAT16, define, programs
+from tests.tracer.oracle import agree
 
 SCALE = BFLOAT16.type(1.5)
 

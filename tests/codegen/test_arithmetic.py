@@ -14,6 +14,7 @@ from plait.codegen.ctext import Code, type_name
 from plait.ir.elementwise import OPERATIONS
 from plait.ir.spec import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, is_float, is_half, kind_of
 from plait.ir.target import Target
+from plait.testing.strategies import DTYPES
 from tests.codegen.expressions import (
     LANES,
     Case,
@@ -26,7 +27,7 @@ from tests.codegen.expressions import (
     special_values,
     ulps,
 )
-from tests.strategies import BFLOAT16, DTYPES
+from tests.strategies import BFLOAT16
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

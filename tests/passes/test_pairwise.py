@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from plait.testing.strategies import seeds, small_values
 from tests.passes.harness import H100, ZEN, accurate, exact, limits, lowered, targets
-from tests.strategies import define, seeds, small_values
+from tests.strategies import define
 
 DISTANCES = ["(d * d).sum(-1)", "np.abs(d).sum(-1)", "np.abs(d).max(-1)", "(x[:, None] * y).sum(-1)"]
 REDUCTIONS = [

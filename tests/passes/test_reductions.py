@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from plait.testing.strategies import laid_out, seeds, small_values
 from tests.passes.harness import H100, ZEN, accurate, exact, jit, limits, lowered, targets
-from tests.strategies import define, laid_out, seeds, small_values
+from tests.strategies import define
 
 SHAPES = [(5000,), (4099,), (3, 2500), (2500, 3), (64, 128), (37, 70), (701, 10), (9, 301), (6, 50, 12), (33, 2, 65)]
 EXACT = """

@@ -5,15 +5,10 @@ import numpy as np
 from plait.ir.checker import check
 from plait.ir.evaluator import evaluate
 from plait.ir.signature import Alias, ArrayType, Computed, Host, Memory, Scalar, memory_order
+from plait.testing.twins import owner
 from plait.tracer import flatten, static_key, trace
 from plait.tracer.arguments import type_alone
 from plait.tracer.layouts import of_array
-
-
-def owner(array):
-    while isinstance(array.base, np.ndarray):
-        array = array.base
-    return array
 
 
 def _offset(array):

@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from plait.testing.strategies import laid_out, small_values
 from plait.tracer.surface.complex_loops import COMPLEX_LOOPS
-from tests.strategies import define, laid_out, small_values
+from tests.strategies import define
 from tests.tracer.oracle import agree
 
 

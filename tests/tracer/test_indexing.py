@@ -6,7 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
-from tests.strategies import arrays, define, shapes, small_values
+from plait.testing.strategies import arrays, shapes, small_values
+from tests.strategies import define
 from tests.tracer.oracle import MANY, agree
 
 

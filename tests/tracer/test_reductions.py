@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.strategies import arrays, broadcastable, shapes
+from plait.testing.strategies import arrays, broadcastable, shapes
 from tests.tracer.oracle import agree
 
 EXACT = [np.max, np.min, np.any, np.all, np.count_nonzero, np.nanmax, np.nanmin, np.ptp]

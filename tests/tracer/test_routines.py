@@ -6,8 +6,10 @@ import scipy.special
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.strategies import arrays, define, shapes, small_values
-from tests.tracer.oracle import agree, assert_same, jit
+from plait.testing import assert_same
+from plait.testing.strategies import arrays, shapes, small_values
+from tests.strategies import define
+from tests.tracer.oracle import agree, jit
 
 STATEMENTS = """\
 x[i] = t[0, 0, 0]; y[:, j] = v[j]; t[:, i % 3, ::2] = 7; t[i % 2, :, i] = x[i, :3]

@@ -11,7 +11,8 @@ import scipy.special
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.strategies import arrays, define, shapes, small_values
+from plait.testing.strategies import arrays, shapes, small_values
+from tests.strategies import define
 from tests.tracer.oracle import agree
 
 LINES = Path(__file__).with_name("expressions.txt").read_text().splitlines()[1:]

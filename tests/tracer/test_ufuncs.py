@@ -11,9 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from plait.ir.spec import is_float
+from plait.testing import assert_same
+from plait.testing.strategies import DTYPES, arrays, broadcastable, dtypes, shapes, special_values
 from plait.tracer.surface.loops import LOOPS
-from tests.strategies import DTYPES, arrays, broadcastable, dtypes, shapes, special_values
-from tests.tracer.oracle import MANY, agree, assert_same, jit
+from tests.tracer.oracle import MANY, agree, jit
 
 UFUNCS = sorted(LOOPS, key=lambda ufunc: ufunc.__name__)
 INEXACT = """exp exp2 expm1 log log2 log10 log1p cbrt hypot power float_power logaddexp logaddexp2

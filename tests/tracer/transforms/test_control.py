@@ -8,8 +8,9 @@ import pytest
 import plait
 from plait.errors import LeakedTracerError, SideEffectError, TracedBranchError
 from plait.ir.regions import Branch
+from plait.testing import assert_same
 from tests.tracer.evaluated import traced_for
-from tests.tracer.oracle import assert_same, jit
+from tests.tracer.oracle import jit
 
 X = np.random.default_rng(0).normal(size=(5, 3)).astype(np.float32)
 
