@@ -22,7 +22,7 @@ from plait.ir.regions import Region
 from plait.ir.schedule import Group
 from plait.ir.spec import FLOAT64
 from plait.ir.target import Target
-from plait.passes import attention, layouts, movement, rounding, simplify, substitute
+from plait.passes import attention, layouts, movement, rounding, siblings, simplify, substitute
 from plait.passes.blocks import Block, Planner
 from plait.passes.counters import varies
 from plait.passes.grouping import Grouping
@@ -143,6 +143,7 @@ def compile_graph(
     graph, substitutions = optimise(graph, profile)
     _require_dtypes(graph, target)
     limits = options.limits or profile.limits
+    graph = siblings.merge(graph, profile, limits, substitutions)
     graph = layouts.arrange(layouts.halve_products(graph) if options.float16 else graph, profile)
     if options.float16:
         graph = layouts.halve_stored(graph, Grouping.of(graph, profile, limits, False).partition.reasons)
