@@ -13,7 +13,8 @@ from plait.ir.index import ZERO, Var, axes_of, flatten
 from plait.ir.node import Node
 from plait.ir.primitives import Cast, Concatenate, Contraction, Elementwise, Iota, Literal, View
 from plait.ir.spec import INT32, is_half
-from plait.passes.costs import is_wide_product, length_of
+from plait.passes.costs import is_padding, is_wide_product, length_of
+from plait.passes.patches import under_view
 from plait.passes.simplify import name_of
 
 _FURTHEST = 96
@@ -126,7 +127,8 @@ def epilogue_of(product: Product, graph: Graph, constants: Collection[Node]) -> 
         ]
         if None not in operands:
             *earlier, _ = steps = steps | {node: cast(tuple[Node, ...], tuple(operands))}
-            if all(step not in graph.outputs and steps.keys() >= set(graph.users[step]) for step in earlier):
+            is_closed = all(step not in graph.outputs and steps.keys() >= set(graph.users[step]) for step in earlier)
+            if is_closed and not is_padding(under_view(node)):  # A half is stored before it is widened.
                 length = len(steps)
     return dict(itertools.islice(steps.items(), length))
 
