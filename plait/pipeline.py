@@ -50,6 +50,12 @@ class GeneratedKernel:
     outputs: tuple[Node, ...] = field(repr=False)
     _listing: Listing = field(repr=False)
 
+    @property
+    def contents(self) -> str:
+        """Its components' operations, counted."""
+        counts = Counter(node.op.label for node in self.components)
+        return ", ".join(label + f" x{count}" * (count > 1) for label, count in counts.items()) or "a copy"
+
     @cached_property
     def source(self) -> str:
         """Its OpenCL C, with the user's names for its arguments, and the user's lines in comments."""
@@ -93,9 +99,8 @@ class Compiled:
                     lines += [f"{kind.lower()}: {name}"] * bool(inner)
                     lines += [f"  {line}" for line in self._explain(inner, kernels)]
                 continue
-            kernel, counts = next(kernels), Counter(node.op.label for node in group.components)
-            fused = ", ".join(label + f" x{count}" * (count > 1) for label, count in counts.items()) or "a copy"
-            lines += [f"kernel {kernel.name} ({group.stage})", f"  fuses {fused}"]
+            kernel = next(kernels)
+            lines += [f"kernel {kernel.name} ({group.stage})", f"  fuses {kernel.contents}"]
             lines += [f"  {nest.schedule}" for nest in group.nests]
             for node, reason in group.boundaries:
                 place = f" from {node.source}" * (node.source is not None)

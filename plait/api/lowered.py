@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -22,6 +23,8 @@ from plait.tracer import Traced
 
 if TYPE_CHECKING:
     from plait.pipeline import Compiled
+    from plait.report import Report
+    from plait.runtime.profiling import Profile
 
 
 class Lowered:
@@ -76,6 +79,21 @@ class Lowered:
             text += f"\nCaptured arrays that may change, and so are uploaded on each call: {names}."
             text += "\nMake one read-only, or a plait.Array, to have it uploaded and prepared once."
         return text
+
+    def report(self, path: str | os.PathLike[str] | None = None, profile: Profile | None = None) -> Report:
+        """One HTML page on all that the compiler did, written to `path` if that is given. Jupyter shows it inline.
+
+        With a `profile` in which this program ran, it also has each kernel's time.
+        """
+        from plait.report import describe  # Its templates and lexers take long to import.
+
+        report = describe(self.name, self.graph, self._compiled, self._place, profile)
+        if path is not None:
+            report.save(path)
+        return report
+
+    def _repr_html_(self) -> str:
+        return self.report()._repr_html_()
 
     def captured(self) -> tuple[Any, ...]:
         """The captured arrays, as they are now."""

@@ -11,6 +11,7 @@ _TARGET = "an ONNX file, or file.py:function"
 _EXAMPLES = """examples:
   plait run model.onnx image.npy -o scores.npy
   plait explain stencil.py:step --shape grid=1024x1024:float64 dt=0.1
+  plait explain model.onnx --html report.html --profile
   plait bench model.onnx --dim batch=8 --profile
   plait compile model.onnx --dim batch=1 -o model.plait
   plait run model.plait inputs.npz -o outputs.npz"""
@@ -48,6 +49,8 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     explain = verb("explain", "show what was substituted and fused, and why each boundary stands", _TARGET)
     explain.add_argument("--graph", action="store_true", help="also show the optimised graph")
     explain.add_argument("--source", action="store_true", help="also show each kernel's OpenCL C")
+    explain.add_argument("--html", metavar="FILE", help="also write a page with the source, graphs, kernels and memory")
+    explain.add_argument("--profile", action="store_true", help="run it too, and put each kernel's time in that page")
     bench = verb("bench", "time calls, with the inputs on the device", f"a saved program, {_TARGET}")
     bench.add_argument("--seconds", type=_positive, default=2.0, help="how long to keep calling (default: 2)")
     bench.add_argument("--profile", action="store_true", help="also show the time of each kernel")

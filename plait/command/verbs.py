@@ -17,9 +17,11 @@ from plait.command.reports import Mistake, Report, blamed_on_input, table, worki
 from plait.command.targets import Target, open_target
 from plait.errors import TraceError
 from plait.runtime.devices import find_device
+from plait.runtime.profiling import Profile
 
 MOST_SHOWN = 16
 """An output with more elements is only summarised."""
+PROFILED_CALLS = 5
 
 
 def devices(flags: Namespace) -> Report:
@@ -59,11 +61,15 @@ def _compiled(lowered: plait.Lowered) -> plait.Executable:
 
 
 def _ready(target: Target, values: Mapping[str, Any]) -> tuple[plait.Executable, dict[str, Any]]:
-    """The executable, and the inputs that it was not compiled for by value."""
     with blamed_on_input():
         values = arrays.filled(values)
     program = target.code if isinstance(target.code, plait.Executable) else _compiled(_lowered(target, values))
-    return program, {name: value for name, value in values.items() if name in program.inputs.names}
+    return program, _free(program, values)
+
+
+def _free(program: plait.Executable, values: Mapping[str, Any]) -> dict[str, Any]:
+    """The inputs that the program was not compiled for by value."""
+    return {name: value for name, value in values.items() if name in program.inputs.names}
 
 
 def _require_folder(path: str) -> None:
@@ -118,9 +124,18 @@ def _glance(x: Any, summary: Mapping[str, Any]) -> str:
 
 
 def explain(flags: Namespace) -> Report:
-    lowered = _lowered(*_opened(flags))
+    if flags.html:
+        _require_folder(flags.html)
+    elif flags.profile:
+        raise Mistake("--profile adds times to a page, so give --html FILE too. `plait bench --profile` prints them.")
+    target, values = _opened(flags)
+    lowered = _lowered(target, values)
     with working(f"Compiling {lowered.name}"), blamed_on_input(TraceError):
         text = lowered.explain()
+    if flags.html:
+        profile = _profiled(_compiled(lowered), values) if flags.profile else None
+        with working(f"Writing {flags.html}"), blamed_on_input(OSError):
+            lowered.report(flags.html, profile)
     kernels = [
         {"name": kernel.name, "stage": kernel.stage} | ({"source": kernel.source} if flags.source else {})
         for kernel in lowered.kernels
@@ -128,23 +143,40 @@ def explain(flags: Namespace) -> Report:
     graph = {"graph": str(lowered.optimized)} if flags.graph else {}
     sources = {kernel.name: kernel.source for kernel in lowered.kernels if flags.source}
     code = [Syntax(source, "c", background_color="default", word_wrap=True) for source in sources.values()]
-    return Report({"explanation": text, "kernels": kernels} | graph, [*graph.values(), text, *code])
+    data = {"explanation": text, "kernels": kernels} | graph | ({"html": flags.html} if flags.html else {})
+    return Report(data, [*graph.values(), text, *code, *[f"Wrote {flags.html}."] * bool(flags.html)])
+
+
+def _timer(program: plait.Executable, values: Mapping[str, Any]) -> Callable[[], float]:
+    """Gives a function that times one call, whose inputs are on the device."""
+    values = {name: plait.device_put(x, program.device) if np.ndim(x) else x for name, x in values.items()}
+    leaves = program.call.signature.tree.leaves
+
+    def call() -> float:
+        began = time.perf_counter()
+        for x in [*leaves(program(**values)), *values.values()]:
+            if isinstance(x, plait.Array):
+                x.block_until_ready()
+        return time.perf_counter() - began
+
+    return call
+
+
+def _profiled(program: plait.Executable, values: Mapping[str, Any]) -> Profile:
+    with working(f"Timing {program.name}"), blamed_on_input():
+        call = _timer(program, _free(program, arrays.filled(values)))
+        call()
+        with plait.profile() as profile:
+            for _ in range(PROFILED_CALLS):
+                call()
+    return profile
 
 
 def bench(flags: Namespace) -> Report:
     start = time.perf_counter()
     program, values = _ready(*_opened(flags))
     with working(f"Timing {program.name}"), blamed_on_input():
-        values = {name: plait.device_put(x, program.device) if np.ndim(x) else x for name, x in values.items()}
-        leaves = program.call.signature.tree.leaves
-
-        def call() -> float:
-            began = time.perf_counter()
-            for x in [*leaves(program(**values)), *values.values()]:
-                if isinstance(x, plait.Array):
-                    x.block_until_ready()
-            return time.perf_counter() - began
-
+        call = _timer(program, values)
         call()
         first, times = time.perf_counter() - start, [call()]
         while time.perf_counter() < start + first + flags.seconds:

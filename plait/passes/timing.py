@@ -1,4 +1,4 @@
-"""Whether a region's kernels should be launched one by one, or run by a single work-group that never returns."""
+"""How long groups take. That decides whether a region's kernels are launched one by one, or run by one work-group."""
 
 import math
 from dataclasses import replace
@@ -59,6 +59,26 @@ def _of_group(group: Group, profile: Profile, alone: bool) -> float:
         else profile.launch * (4 if units > 1 and profile.target.is_cpu else 2)
     )
     return start + max(computing, moving) / units
+
+
+def floors(group: Group, profile: Profile) -> dict[str, float]:
+    """The seconds that the whole device needs for a group's bytes alone, and for its arithmetic alone."""
+    share, instructions = _usual_share(group), _fewest_instructions(group.flow or group.nests)
+    return {"memory": profile.moving(share * group.traffic), "arithmetic": profile.computing(share * instructions)}
+
+
+def _fewest_instructions(flow: Flow) -> int:
+    """Of a flow of nests. A loop with a test makes one trip, and work on tensor cores is not counted."""
+    total = 0
+    for step in flow:
+        if isinstance(step, Repeat | While):
+            total += (step.counter.extent if isinstance(step, Repeat) else 1) * _fewest_instructions(step.body)
+        elif isinstance(step, If):
+            total += min(map(_fewest_instructions, (step.body, step.otherwise)))
+        elif not (step.schedule.tiling and step.schedule.tiling.engine in ("mma", "wgmma")):
+            counter = step.recurrence and step.recurrence.counter
+            total += (counter.extent if counter else 1) * work(step.formula.terms)
+    return total
 
 
 def _usual_share(group: Group) -> float:

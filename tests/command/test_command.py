@@ -73,6 +73,13 @@ def test_explain(plait):
     assert json.loads(plait("explain model.onnx --shape image=2x3x8x8 --json")[1])["kernels"]
 
 
+def test_explain_writes_a_page(plait):
+    assert "Wrote page.html" in plait("explain own.py:scaled x.npy --html page.html")[1]
+    assert "scaled" in (page := Path("page.html").read_text("utf-8")) and "Floor" not in page
+    report = json.loads(plait("explain model.onnx --dim batch=2 --html page.html --profile --json")[1])
+    assert "Floor" in Path(report["html"]).read_text("utf-8")
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
@@ -88,6 +95,9 @@ def test_explain(plait):
         ("run model.onnx images.npy --device abacus", "No device matches 'abacus'"),
         ("bench model.onnx --dim size=2", "the symbolic dimensions are: batch"),
         ("explain model.onnx --shape 2by3", "is not a shape"),
+        ("explain own.py:scaled x.npy --html nowhere/page.html", "There is no folder nowhere"),
+        ("explain own.py:scaled x.npy --html .", "Is a directory"),
+        ("explain own.py:scaled x.npy --profile", "give --html FILE too"),
         ("run own.py x.npy", "own.py:function"),
         ("run own.py:absent", "It has: scaled, in_place"),
         ("run own.py:branchy x.npy", "return x if x.sum() > 0 else -x"),
