@@ -37,7 +37,7 @@ function list(line) {
 
 function chooseLine(line) {
   const shown = list(line);
-  if (line && shown.length) shown[0].open = true;
+  for (const kernel of shown) kernel.open = shown.length === 1;
   mark(line ? [byId(line), ...all(`main [data-lines~="${line}"]`)] : []);
 }
 
