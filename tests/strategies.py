@@ -11,7 +11,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 from plait.ir.spec import as_dtype
-from plait.testing.strategies import arrays, broadcastable, laid_out, seeds, shapes, small_values  # noqa: F401
+from plait.testing.strategies import arrays, broadcastable, shapes
 
 BFLOAT16 = as_dtype("bfloat16")
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import plait
+from plait.testing import assert_same
 from tests.passes.harness import H100, ZEN, jit, lowered
-from tests.tracer.oracle import assert_same
 
 
 def integers(*shape):

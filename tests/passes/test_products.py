@@ -8,9 +8,10 @@ from ml_dtypes import bfloat16
 
 from plait import nn
 from plait.codegen.ctext import Code
+from plait.testing.strategies import laid_out, seeds, small_values
 from tests.passes.harness import H100, ZEN, accurate, exact, jit, lowered, targets
 from tests.passes.test_reductions import softmax
-from tests.strategies import define, laid_out, seeds, small_values
+from tests.strategies import define
 
 sides = st.sampled_from([1, 7, 17, 24, 40, 64, 67, 136])
 FORMS = ["a @ b", "(a @ b).mT.copy()", "np.maximum(a @ b + b[..., :1, :], 0)", "(a + 1) @ np.abs(b)", "(a @ b).sum(-1)"]

@@ -13,8 +13,9 @@ from plait.ir.evaluator import evaluate
 from plait.passes.profiles import profile_of
 from plait.passes.siblings import merge
 from plait.pipeline import optimise
+from plait.testing.strategies import seeds, small_values
 from tests.passes.harness import H100, ZEN, accurate, exact, lowered, targets
-from tests.strategies import BFLOAT16, define, seeds, small_values
+from tests.strategies import BFLOAT16, define
 
 
 def frozen(array):

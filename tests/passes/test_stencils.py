@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from plait.testing.strategies import seeds, small_values
 from tests.passes.harness import H100, ZEN, exact, limits, lowered, targets
-from tests.strategies import define, seeds, small_values
+from tests.strategies import define
 
 
 @st.composite

@@ -8,7 +8,7 @@ import os
 from hypothesis import settings
 
 import plait
-from plait.testing import assert_matches_numpy, assert_same  # noqa: F401
+from plait.testing import assert_matches_numpy
 from tests.tracer.evaluated import Evaluated
 
 ON_DEVICE = os.environ.get("PLAIT_TEST_DEVICE") == "1"
