@@ -3,9 +3,10 @@
 Each trial stores only the node in question. Storing all of them would undo the fusion that may be at fault.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from plait.api.debugging import Watcher
@@ -31,18 +32,18 @@ def locate(lowered: Lowered, args: Sequence[Any], position: int, tolerance: Tole
         return "No kernel computes it, so the function does something else when it is traced."
     inputs = _on_device(lowered, args, graph.inputs)
 
-    def difference(node: Node) -> str | None:
-        pairs = zip(
-            _on_device(lowered, args, [node]), evaluate(Graph(graph.inputs, results(node)), inputs), strict=True
-        )
-        return next(filter(None, (tolerance.difference(*pair) for pair in pairs)), None)
+    def difference(node: Node, compare: Callable[[Any, Any], str | None]) -> str | None:
+        expected = evaluate(Graph(graph.inputs, results(node)), inputs)
+        return next(filter(None, map(compare, _on_device(lowered, args, [node]), expected)), None)
 
     def described(node: Node) -> str:
         node = node.args[0] if isinstance(node.op, Result) else node
         return f"%{graph.ids[node]}, {node.op.label} {node.spec}"
 
     node, cleared = graph.outputs[output], set(graph.inputs)
-    if not (problem := difference(node)):
+    # Rounding in an earlier sum is not to blame for a gross error.
+    compare = _gross_difference if difference(node, _gross_difference) else tolerance.difference
+    if not (problem := difference(node, compare)):
         advice = (
             "No node differs from NumPy's value for it. So the function does something else when it is traced, or "
             "the arguments' strides and overlap matter, or it is only rounding and needs a greater `ulps` or `scale`."
@@ -50,12 +51,20 @@ def locate(lowered: Lowered, args: Sequence[Any], position: int, tolerance: Tole
         return explained(f"It comes from node {described(node)}.", node.source, advice)
     while suspects := [earlier for earlier in _ancestry(node)[:-1] if earlier not in cleared]:
         middle = suspects[(len(suspects) - 1) // 2]
-        if found := difference(middle):
+        if found := difference(middle, compare):
             node, problem = middle, found
         else:
             cleared.update(_ancestry(middle))
-    advice = "If that is only rounding, give a greater `ulps` or `scale`." if is_float(node.dtype) else ""
+    advice = "" if compare is _gross_difference else "If that is only rounding, give a greater `ulps` or `scale`."
     return explained(f"The first node that differs is {described(node)}: {problem}.", node.source, advice)
+
+
+def _gross_difference(actual: NDArray[Any], expected: NDArray[Any]) -> str | None:
+    """One in the first half of the digits of the largest element."""
+    if not is_float(expected.dtype):
+        return Tolerance(0, 0, False).difference(actual, expected)
+    largest = np.abs(expected[np.isfinite(expected)].astype(float)).max(initial=0)
+    return Tolerance(2 ** (np.finfo(expected.dtype).nmant / 2), largest, False).difference(actual, expected)
 
 
 def _ancestry(node: Node) -> list[Node]:

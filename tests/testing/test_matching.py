@@ -68,9 +68,21 @@ def test_the_first_node_that_differs_is_named_with_its_line(miscompile):
     miscompile(lambda graph, node: True)
     with pytest.raises(AssertionError) as failure:
         assert_matches_numpy(chain, X[::-1], np.zeros((2, 4), np.float32))
-    summary, node, line, _ = str(failure.value).splitlines()
+    summary, node, line = str(failure.value).splitlines()
     assert "chain differs from NumPy in args[1]: 4 of 8 elements differ, and [0, 0] is" in summary
     assert "sin float32[3, 4]" in node and line.endswith("z = np.sin(y)")
+
+
+def test_rounding_is_blamed_only_if_nothing_worse_is_wrong(miscompile):
+    def chain(x):
+        return np.sin(x @ x.T / 4096)
+
+    x = np.random.default_rng(0).random((5, 4099), np.float32)
+    with pytest.raises(AssertionError, match=r"contraction (.*\n)+If that is only rounding"):
+        assert_matches_numpy(lambda x: x @ x.T, x, ulps=0)
+    miscompile(lambda graph, node: True)
+    with pytest.raises(AssertionError, match=r"differs is %\d+, sin"):
+        assert_matches_numpy(chain, x, ulps=0)
 
 
 def test_a_fault_that_needs_fusion_is_found(miscompile):
