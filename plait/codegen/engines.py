@@ -84,7 +84,7 @@ class Engine:
         for variable, value in zip(self.variables, values, strict=True):
             self.m.assign(variable, self.m.widen(value, self.lanes))
 
-    def lies_along_rows(self, in_memory: bool) -> bool:
+    def lies_along_rows(self, in_memory: bool, is_left: bool) -> bool:
         """Whether an operand's panel has its rows side by side, given whether its array has."""
         return True
 
@@ -144,8 +144,8 @@ class Mma(Engine):
             [self.left + thread % 4 * 2 + 8 * j + lane_index(2) for j in range(columns.unroll)],
         )
 
-    def lies_along_rows(self, in_memory: bool) -> bool:
-        return in_memory and is_half(self.dtype)
+    def lies_along_rows(self, in_memory: bool, is_left: bool) -> bool:
+        return in_memory and (self.dtype != FLOAT32 or (is_left and self.parts > 1))
 
     def takes_registers(self) -> bool:
         return bool(self.m.target.ptx) and is_half(self.dtype)
@@ -209,7 +209,9 @@ class Mma(Engine):
         """Two wide elements. Any order along the summed axis will do, so each work-item reads whole chunks."""
         m, per_line = self.m, LINE // self.dtype.itemsize
         line, step = divmod(step, per_line // 8)
-        k = m.thread % 4 * (per_line // 4) + line * per_line + 2 * step
+        # This order of float64's pairs meets no bank twice, whichever way round the panel lies.
+        pair = (m.thread // 2 + step) % 2 if self.dtype == FLOAT64 else Index(step)
+        k = m.thread % 4 * (per_line // 4) + line * per_line + pair * 2
         values = [panel.read(m, row + m.thread // 4 % 8, k + j) for j in range(2)]
         return values if self.dtype == FLOAT64 else [reinterpret(m, value, signed(self.dtype)) for value in values]
 
@@ -258,6 +260,13 @@ class Wgmma(Mma):
         between = panel.depth * LINE if panel.rows_fast else CHUNK
         return ptx.descriptor(self.m, start, offset * self.dtype.itemsize, between)
 
+    def _words(self, panel: Panel, step: int) -> Value:
+        """This work-item's share of a float32 left operand."""
+        if not panel.rows_fast:
+            return self._matrices(panel, self.top, step, True)
+        m, k = self.m, self.m.thread % 4 + 8 * step
+        return reinterpret(m, m.pack([panel.read(m, row, k + j) for j in (0, 4) for row in self.rows]), INT32)
+
     def _issue(
         self, steps: Sequence[tuple[Value, Value]], flags: tuple[bool, bool], fresh: bool, chores: Chores
     ) -> None:
@@ -275,7 +284,7 @@ class Wgmma(Mma):
             return super().multiply(left, right, chores, fresh)
         first, count = self.first, left.depth // ptx.step(self.dtype)
         if self.parts > 1:
-            words = [self._matrices(left, self.top, step, True) for step in range(count)]
+            words = [self._words(left, step) for step in range(count)]
             lefts = [[ptx.pinned(self.m, self._part(each, part)) for each in words] for part in range(self.parts)]
         else:
             lefts = [[self._describe(left, first, step) for step in range(count)]]

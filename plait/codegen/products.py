@@ -112,7 +112,7 @@ class TiledProduct(Product):
 
     def panel(self, engine: Engine, value: Term, rows: Split, depth: Split) -> Panel:
         """A panel that has no place yet."""
-        along = engine.lies_along_rows(runs_along(value, rows, depth))
+        along = engine.lies_along_rows(runs_along(value, rows, depth), rows is self.schedule.rows[-2])
         return Panel(Tensor("", self.tiling.dtype, 0, "local"), ZERO, rows.tile, depth.tile, along, engine.swizzled)
 
     def allocate(self, panels: Sequence[Panel], sizes: Sequence[int]) -> list[Panel]:

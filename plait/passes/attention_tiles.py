@@ -8,7 +8,7 @@ from dataclasses import replace
 from plait.ir.schedule import Schedule, Split, Tiling, ceil_div
 from plait.ir.spec import is_half
 from plait.passes.product_tiles import Shape, register_tile, stretches
-from plait.passes.profiles import Profile
+from plait.passes.profiles import REGISTER_FILE, Profile
 
 _BLOCKS = {
     "fma": ((16, 8), (8, 4, 2), (64, 32, 16)),
@@ -17,7 +17,6 @@ _BLOCKS = {
 }
 """The work-items down a block of queries, the rows that each holds, and the keys in a tile."""
 _KEYS_IN_CACHE = 128
-_REGISTER_FILE = 64 * 1024
 _SPARE_REGISTERS = 56
 
 
@@ -56,7 +55,7 @@ def schedule(tiling: Tiling, shape: Shape, head: Split, profile: Profile) -> Sch
         plan = shape.schedule(tiling, rows, columns, {fold: (keys,), scoring: (head,)})
         work = rows.tiles * rows.tile * keys.tiles * keys.tile / min(plan.groups / profile.target.compute_units, 1)
         # A work-group's softmax overlaps with products only if those of another are there.
-        is_alone = 2 * (words + _SPARE_REGISTERS) * plan.group_size > _REGISTER_FILE
+        is_alone = 2 * (words + _SPARE_REGISTERS) * plan.group_size > REGISTER_FILE
         choices.append((work * (1 + 8 / rows.tile + 16 / keys.tile + 1 / unroll + is_alone / 2), plan))
     return sorted(choices, key=lambda choice: choice[0])[profile.choice % len(choices)][1] if choices else None
 

@@ -20,7 +20,8 @@ from plait.passes.profiles import Profile
 from plait.passes.sites import Read, free_in, fresh_point, reads
 
 _NARROWEST_CHANNELS = 8
-_WORTH_TRANSPOSING = 2048
+_WORTH_TURNING = 512
+"""Uses of each element, from which on a transposed copy pays."""
 _SMALLEST_NARROWED = 4096
 """Elements. Smaller intermediates are statistics and the like, which cost little and may not fit float16."""
 
@@ -56,11 +57,12 @@ def _wanted_last(read: Read, depth: Collection[Var], other: Read, across: bool) 
     return axis if moves else None
 
 
-def _wants_depth_last(product: Node, operand: Node, is_constant: bool, profile: Profile) -> bool:
-    """Tensor cores take wide types only that way round. A copy pays if each element is then used many times."""
-    uses, work = (n := product.size * length_of(product)) / operand.size, profile.computing(n)
-    pays = is_constant or (uses >= _WORTH_TRANSPOSING and work > 16 * profile.launch)
-    return profile.target.tensor_cores == "wgmma" and product.dtype.kind == "f" and operand.dtype.itemsize > 2 and pays
+def _is_worth_turning(product: Node, read: Read, other: Read, depth: Collection[Var], profile: Profile) -> bool:
+    """Tensor cores want one float32 operand to run along the depth. If neither does, the smaller is copied."""
+    work = product.size * length_of(product)
+    pays = work >= _WORTH_TURNING * read[0].size and profile.computing(work) > 16 * profile.launch
+    neither = read[0].size <= other[0].size and _wanted_last(other, depth, read, False) is not None
+    return profile.target.tensor_cores == "wgmma" and read[0].dtype == FLOAT32 and neither and pays
 
 
 def arrange(graph: Graph, profile: Profile) -> Graph:
@@ -76,7 +78,9 @@ def arrange(graph: Graph, profile: Profile) -> Graph:
             # Any engine takes a plain matrix either way round, so that is worth a copy only if the copy is free.
             is_image = len(free_in(read[1]).difference(depth, free_in(other[1]))) > 1 and cone.reduction is not None
             across = profile.target.is_cpu and (cone.constant or (slides and is_plain))
-            along = slides or is_image or _wants_depth_last(product, read[0], cone.constant, profile)
+            along = (
+                slides or is_image or (other[0] not in last and _is_worth_turning(product, read, other, depth, profile))
+            )
             axis = _wanted_last(read, depth, other, across) if along or across else None
             if axis is not None and read[0] not in graph.outputs:
                 last.setdefault(read[0], axis)

@@ -13,7 +13,8 @@ from plait.ir.spec import FLOAT32, DType, is_half
 from plait.passes import attention_tiles
 from plait.passes.accesses import Run, accesses, heaviest, instructions, nested
 from plait.passes.costs import SHORT, TINY, WIDEST_HEAD
-from plait.passes.product_tiles import Shape, in_cache, on_gpu
+from plait.passes.engine_tiles import on_gpu
+from plait.passes.product_tiles import Shape, in_cache
 from plait.passes.profiles import Profile
 from plait.passes.sizing import is_long
 
@@ -70,13 +71,14 @@ def schedule(formula: Formula, profile: Profile, fast_math: bool) -> tuple[Sched
     return replace(found[0], inner={**short, **found[0].inner}), found[1]
 
 
-def _is_worth_tiling(fold: Term, shape: Shape) -> bool:
-    """A thin product is, if its operands are cheap and a plain reduction would gather the small one over and over."""
+def _is_worth_tiling(fold: Term, shape: Shape, profile: Profile) -> bool:
+    """A thin product is, if it is cheap to read and has tensor cores, or a reduction would gather it many times."""
     _, height, width, depth = shape.sizes
     if min(height, width) > _THIN:
         return True
     gathers = _lies_along(walk([fold.args[height < width]]), shape.depth) or min(height, width) == _THIN
     cheap = all(instructions(walk([arg])) <= SHORT // 4 for arg in fold.args)
+    gathers |= bool(profile.target.tensor_cores)
     return cheap and gathers and min(height, width) > TINY and min(max(height, width), depth) >= SHORT
 
 
@@ -90,11 +92,11 @@ def _swaps_sides(formula: Formula, shape: Shape, operands: tuple[Term, ...], pro
 
 
 def _product(formula: Formula, fold: Term, shape: Shape, profile: Profile, fast: bool) -> tuple[Schedule, int] | None:
-    if not _is_worth_tiling(fold, shape):
+    if not _is_worth_tiling(fold, shape, profile):
         return None
     operands = _narrowed(fold.args)
     if _swaps_sides(formula, shape, operands, profile):
-        shape, operands = shape._replace(rows=shape.columns, columns=shape.rows), operands[::-1]
+        shape, operands = shape.swapped(), operands[::-1]
     tiling = Tiling("vectors", fold, operands)
     if profile.target.is_cpu:
         return in_cache(formula, tiling, shape, profile)

@@ -6,6 +6,8 @@ from functools import cache
 from plait.ir.options import GroupLimits
 from plait.ir.target import Target
 
+REGISTER_FILE = 64 * 1024
+"""32-bit words in one unit of a GPU."""
 SECTOR = 32
 """The fewest bytes that a GPU moves to or from memory."""
 
@@ -55,7 +57,7 @@ class Profile:
     """Panels of 256 bytes that a CPU packs side by side."""
     stages: int = 8
     """The most tiles of each operand that are on their way to tensor cores."""
-    latency: float = 0.6e-6
+    latency: float = 0.43e-6
     """Seconds that a work-group waits for a tile."""
     choice: int = 0
     """Which of a product's schedules to take, counting from the one that the cost model prefers."""

@@ -286,8 +286,8 @@ class _Scheduler:
         passes = {binder.phase for binder in long}
         if top and len(passes) > 1 and length > 2 * SHORT and total > WARP and self.profile.holds_columns(length):
             # Columns that are passed over again stay in registers, so a work-group takes only as many as fit.
-            team = min(ceil_power(length * lanes / self.profile.row_share * 2), self.profile.target.max_work_group // 2)
-            wide = max(threads // team, SECTOR // 4 // min(lanes, 4))
+            team = min(ceil_power(length * lanes / self.profile.row_share * 2), threads)
+            wide = max(2 * threads // team, SECTOR // 4 // min(lanes, 4))
             self._loops(long, min(team, self.profile.target.max_work_group // wide), wide, False, copies * lanes)
             return (Split(everything, lanes, 1, wide),)
         idle = self.profile.busy * self.profile.group_size / total if top else threads / total

@@ -74,7 +74,7 @@ def test_numbers_that_differ_on_each_trip_are_listed():
         return x
 
     exact(forced, np.arange(5.0), 0.25)
-    assert any(isinstance(node.op, Loop) for node in plait.jit(forced).lower(np.ones(5), 0.25).optimized)
+    assert any(isinstance(node.op, Loop) for node in plait.jit(forced, device=ZEN).lower(np.ones(5), 0.25).optimized)
 
 
 def test_a_rolled_loop_is_saved_and_loaded(tmp_path):

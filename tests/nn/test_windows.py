@@ -85,7 +85,7 @@ def test_a_residual_convolution_is_one_kernel():
     def block(x, w, b):
         return nn.relu(nn.conv(x, w, b, padding=1, channels_last=True) + x)
 
-    specs = [plait.Spec(shape, np.float32) for shape in [(1, 28, 28, 64), (64, 64, 3, 3), (64,)]]
+    specs = [plait.Spec(shape, np.float32) for shape in [(16, 28, 28, 64), (64, 64, 3, 3), (64,)]]
     kernels = plait.jit(block, device=plait.Target("gpu")).lower(*specs).kernels
     (product,) = [kernel for kernel in kernels if kernel.name.startswith("contraction")]
     assert product is kernels[-1]
