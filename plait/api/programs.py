@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from plait.pipeline import Compiled
 
 MOST_KEPT = 256
+_YOUNG_OBJECTS = 50_000
 _MOST_PLACES = 4
 """How many programs that differ only in the user's lines share an entry of the disk cache."""
 log = logging.getLogger(__name__)
@@ -51,15 +52,16 @@ _builds_ahead = ContextVar("builds_ahead", default=False)
 
 
 @contextlib.contextmanager
-def _without_collections() -> Iterator[None]:
-    """The compiler makes millions of objects that live until it ends. Searching them takes a quarter of its time."""
-    if was_enabled := gc.isenabled():
-        gc.disable()
+def _collecting_seldom() -> Iterator[None]:
+    """The compiler makes millions of objects. At Python's own pace, looking for garbage is a quarter of its time."""
+    young, *older = gc.get_threshold()
+    if is_eager := 0 < young < _YOUNG_OBJECTS:
+        gc.set_threshold(_YOUNG_OBJECTS, *older)
     try:
         yield
     finally:
-        if was_enabled:
-            gc.enable()
+        if is_eager:
+            gc.set_threshold(young, *older)
 
 
 def _pipeline() -> Any:
@@ -75,7 +77,7 @@ def anticipate(graph: Graph, options: Options) -> None:
         _pipeline()
 
 
-@_without_collections()
+@_collecting_seldom()
 def compile_for(graph: Graph, place: Device | Target, options: Options) -> Compiled:
     pipeline = _pipeline()
     if isinstance(place, Target):

@@ -14,7 +14,7 @@ from plait.codegen.machine import Machine
 from plait.codegen.memory import Tensor
 from plait.codegen.products import TiledProduct
 from plait.codegen.recurrences import RecurrenceEvaluator
-from plait.codegen.sharing import instantiate
+from plait.codegen.sharing import instantiate, keeps_changing
 from plait.codegen.solo import Solo
 from plait.codegen.stencils import CacheStencil, RegisterStencil
 from plait.ir import flow
@@ -34,6 +34,8 @@ _LONGEST_SHORT_INDEX = 2**30
 _NAMING_WORDS = 3
 _WORTH_BAKING = 64 << 20
 """Bytes. A kernel that moves so many gets code for its own sizes."""
+_WORTH_FITTING = 8 << 20
+"""Bytes. A kernel that moves so many has only the loops and masks that its sizes need."""
 
 
 def _title(group: Group) -> str:
@@ -63,6 +65,12 @@ def _emitter(nest: Nest, target: Target) -> type[NestEvaluator]:
     return routines.EMITTERS.get(nest.schedule.family, NestEvaluator)
 
 
+def _can_be_general(group: Group, target: Target) -> bool:
+    first, *others = group.nests
+    is_plain = not (group.flow or others or first.formula.is_ragged) and _emitter(first, target) is NestEvaluator
+    return is_plain and group.traffic < _WORTH_FITTING
+
+
 def _arguments(group: Group, place: Callable[[Node], int]) -> tuple[list[int], int]:
     """The buffers that a kernel takes, each once, and how many at the end it writes."""
     written = dict.fromkeys(map(place, group.outputs))
@@ -81,6 +89,9 @@ def compile_group(group: Group, memory: _Buffers, target: Target, bake: bool) ->
     largest = max([largest, *(counter.extent for counter in trips)])
     index_dtype = INT64 if target.is_cpu or largest >= _LONGEST_SHORT_INDEX else INT32
     m = Machine(target, group.group_size, index_dtype)
+    lineage, bake = _lineage(group), bake or group.traffic >= _WORTH_BAKING
+    if not bake and _can_be_general(group, target):
+        m.general = keeps_changing(lineage, tuple(node.shape for node in group.arguments), target)
     (buffers, writes), nodes = _arguments(group, place), {place(node): node for node in group.arguments}
     read, declared = set(map(place, group.inputs)), {}
     written = "shared" if group.flow and group.group_size > 1 else "out"
@@ -100,6 +111,8 @@ def compile_group(group: Group, memory: _Buffers, target: Target, bake: bool) ->
 
     if group.flow:
         Solo(m, tensors, emitter).run(group.flow)
+    elif m.general and target.is_cpu:
+        emitter(group.nests[0]).run(m.named(m.leaf("name", "group", index_dtype), group.work_groups))
     else:
         at = m.named(m.leaf("name", "group", index_dtype), group.work_groups)
         for nest in group.nests:
@@ -107,8 +120,8 @@ def compile_group(group: Group, memory: _Buffers, target: Target, bake: bool) ->
             with m.when(m.apply("bitwise_and", m.nonnegative(at), m.nonnegative(at * -1 + (count - 1)))):
                 emitter(nest).run(m.narrow(at, count))
             at -= count
-    (skeleton, numbers, sources), bake = m.finish(), bake or group.traffic >= _WORTH_BAKING
-    instance = instantiate(_title(group), _lineage(group), skeleton, numbers, target, bake)
+    skeleton, numbers, sources = m.finish()
+    instance = instantiate(_title(group), lineage, skeleton, numbers, target, bake)
     return Listing(instance, group, parameters, sources), m.counters
 
 

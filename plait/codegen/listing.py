@@ -17,7 +17,7 @@ from plait.ir.node import Source
 from plait.ir.program import Buffer
 from plait.ir.schedule import Group
 
-_LONGEST_NAME = 40
+_LONGEST_NAME = 80
 _LONGEST_COMMENT = 160
 
 
@@ -85,7 +85,7 @@ def _names(parameters: Sequence[Parameter]) -> dict[str, str]:
 def _stem(name: str) -> str:
     """The words of a name in ASCII. An intermediate, such as %7, is `value7`."""
     words = re.findall(r"[A-Za-z0-9]+", "".join(map(_spelled, unicodedata.normalize("NFKD", name))))
-    stem = "_".join(words)[-_LONGEST_NAME:].lstrip("_")
+    stem = "_".join(words)[:_LONGEST_NAME].rstrip("_")
     return stem if stem[:1].isalpha() else f"value{stem}"
 
 

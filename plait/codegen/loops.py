@@ -118,15 +118,21 @@ class NestEvaluator(Evaluator):
 
     def run(self, group: Index) -> None:
         m, rows = self.m, self.schedule.rows
-        copies = [Copy({})]
+        copies, is_open = [Copy({})], m.general and m.target.is_cpu
         with ExitStack() as loops:
-            for split, at in zip(rows, unflatten(group, [split.groups for split in rows]), strict=True):
-                if split.steps > 1 and self.schedule.family != "recurrence":  # There they change from trip to trip.
+            # The outermost count only tells whether there is one stretch, which a general kernel leaves open.
+            counts = [split.groups + (is_open and not position) for position, split in enumerate(rows)]
+            for split, at in zip(rows, unflatten(group, counts), strict=True):
+                if (split.steps > 1 or is_open) and self.schedule.family != "recurrence":  # There they vary by trip.
                     self._run_ready([b for b in self.formula.outermost if b.kind != "store"], copies)
-                left = at * -split.steps + _live_tiles(split)
-                count = left.clamp(split.steps + 1) if left.low < 0 else m.at_most(left, split.steps)
-                step = loops.enter_context(self._loop(count))
-                copies = self._copies(copies, split, m.narrow(at * split.steps + step, split.tiles))
+                if is_open:
+                    first, count = m.stretch(at, split.steps, split.tiles)
+                    tile = m.named(m.index(first + loops.enter_context(self._loop(count))), split.tiles)
+                else:
+                    left = at * -split.steps + _live_tiles(split)
+                    count = left.clamp(split.steps + 1) if left.low < 0 else m.at_most(left, split.steps)
+                    tile = m.narrow(at * split.steps + loops.enter_context(self._loop(count)), split.tiles)
+                copies = self._copies(copies, split, tile)
                 self.spread.append(split)
                 self.chunks = dict(copies[0].env)
             self.row_copies = copies
@@ -158,7 +164,7 @@ class NestEvaluator(Evaluator):
         m, extent, lane, thread = self.m, split.extent, lane_index(split.lanes), self._thread(split)
         start, copies = tile * split.tile, []
         granule = math.gcd(extent, split.tile, 16)
-        if m.target.is_cpu and granule < split.lanes:  # A CPU gains only from whole vectors.
+        if m.target.is_cpu and (granule < split.lanes or m.general):  # A CPU gains only from whole vectors.
             granule = 1
         moved = m.at_most(start, extent - split.tile, granule) if extent >= split.tile else start
         for k in range(split.unroll):
@@ -288,11 +294,11 @@ class NestEvaluator(Evaluator):
                 for total, partial in zip(totals, partials, strict=True):
                     total.set(total.merge([total.get(), partial.get()]))
         elif whole:
-            with self._loop(count) as step:
+            with self._loop(m.up_to(whole) if split.tiles > 1 and not count.terms else count) as step:
                 trip(m.narrow(first + step, whole), totals)
         if whole < split.tiles:
             with m.when(is_last):
-                trip(Index(whole), totals)
+                trip(m.up_to(whole) if whole else ZERO, totals)
 
     def _visit(self, jobs: list[Job], copies: list[Copy], totals: list[Accumulator], loops: Loops) -> None:
         """One trip: every job at every copy."""

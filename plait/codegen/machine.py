@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import NamedTuple
 
 from plait.codegen import arithmetic
@@ -22,12 +23,19 @@ class Lanes(NamedTuple):
     free: frozenset[Var]
 
 
+@cache
 def lane_index(lanes: int) -> Index:
     return Index.of(Var("lane", lanes))
 
 
 def lane_of(*indices: Index) -> Var | None:
     return next((var for index in indices for var in index.free if var.name == "lane"), None)
+
+
+@cache
+def _ramp(dtype: DType, lanes: int) -> str:
+    steps = ", ".join(arithmetic.constant(dtype.type(k)).template for k in range(lanes))
+    return f"(({type_name(dtype, lanes)})({steps}))"
 
 
 class Machine(Halves):
@@ -37,6 +45,8 @@ class Machine(Halves):
         self._variables: dict[tuple[Value, int], Var] = {}
         self.streams = False
         """Whether large results go past the cache."""
+        self.general = False
+        """Whether the kernel should serve other sizes too, at the price of a few tests that these would not need."""
         self.counters: list[str] = []
         """The counters of loops around the kernel that it takes as arguments."""
         self.thread = self.named(self.leaf("name", "thread", index_dtype), group_size)
@@ -45,7 +55,22 @@ class Machine(Halves):
         """An index variable for a value that is known to lie in `range(extent)`."""
         var = self._variables.setdefault((value, extent), Var(f"v{len(self._variables)}", extent))
         self._values[var] = value
-        return Index.of(var)
+        return Index(0, {var: 1}) if self.general and extent else Index.of(var)
+
+    def bound(self, n: int) -> Value:
+        """A count or a limit that follows from the arrays' sizes."""
+        return self.size(n) if self.general else self.constant(n, self.index_dtype)
+
+    def up_to(self, n: int) -> Index:
+        """`n`, of which a general kernel knows only that it is no greater."""
+        return self.named(self.size(n), n + 1) if self.general else Index(n)
+
+    def stretch(self, at: Index, steps: int, total: int) -> tuple[Index, Index]:
+        """In a general kernel: where the stretch number `at` of so many steps starts, and how many of them it has."""
+        dtype, most = self.index_dtype, self.size(steps)
+        first = self.emit(Code("({0} * {1})"), self.index(at), most, dtype=dtype)
+        count = self.emit(Code("min({0}, {1} - {2})"), most, self.size(total), first, dtype=dtype)
+        return self.named(first, total), self.named(count, steps + 1)
 
     def narrow(self, index: Index, extent: int) -> Index:
         """The same index, with the knowledge that it lies in `range(extent)`."""
@@ -55,7 +80,7 @@ class Machine(Halves):
         """`min(index, limit)` for an index that is not negative. Both are multiples of `granule`."""
         if index.high <= limit or index.low >= limit:
             return index if index.high <= limit else Index(limit)
-        operands = self.index(index // granule), self.constant(limit // granule, self.index_dtype)
+        operands = self.index(index // granule), self.bound(limit // granule)
         least = self.emit(Code("({0} < {1} ? {0} : {1})"), *operands, dtype=self.index_dtype)
         return self.named(least, limit // granule + 1) * granule
 
@@ -114,8 +139,7 @@ class Machine(Halves):
             return self.cast(self.index(index), dtype) if index.terms else self.constant(index.offset, dtype)
         if (stride := index.stride(lane)) is None:
             return self.pack([self.position(self.at_lane(index, lane, k), dtype) for k in range(lane.extent)])
-        steps = ", ".join(arithmetic.constant(dtype.type(k)).template for k in range(lane.extent))
-        ramp = self.leaf("c", f"(({type_name(dtype, lane.extent)})({steps}))", dtype, lane.extent)
+        ramp = self.leaf("c", _ramp(dtype, lane.extent), dtype, lane.extent)
         first = self.position(index - Index.of(lane) * stride, dtype)
         return self.apply("add", first, self.apply("multiply", ramp, stride))
 
@@ -132,12 +156,12 @@ class Machine(Halves):
         if count == Index(1):
             yield ZERO
         else:
-            with self.block(
-                "loop",
+            trips = (
                 self.emit(Code("({0})"), self.index(count), dtype=self.index_dtype)
                 if count.terms
-                else self.index(count),
-            ) as counter:
+                else self.index(count)
+            )
+            with self.block("loop", trips) as counter:
                 yield self.named(counter, count.high)
 
     @contextmanager

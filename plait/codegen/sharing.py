@@ -2,7 +2,9 @@
 
 The skeletons that one formula gives at different sizes are a lineage. Its first few kernels get their numbers baked in,
 which lets the driver fold them. After that, only numbers that all of them had stay baked and the rest are arguments,
-so that a function that is called on ever new sizes stops compiling.
+so that a function that is called on ever new sizes stops compiling. Its small kernels are then *general* too: they
+keep the loops and masks that other sizes need, and so have fewer skeletons. The schedule, and so every bit of every
+result, is the same either way.
 """
 
 from __future__ import annotations
@@ -11,7 +13,7 @@ import hashlib
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -53,12 +55,10 @@ class _Version(NamedTuple):
 
     def arguments(self, numbers: Numbers) -> Numbers | None:
         """The arguments that make this version stand for `numbers`, if there are any."""
-        given: dict[int, np.generic] = {}
-        for slot, number in zip(self.slots, numbers, strict=True):
-            wanted = given.setdefault(slot, number) if isinstance(slot, int) else slot
-            if wanted is not number and wanted.tobytes() != number.tobytes():
-                return None
-        return tuple([given[position] for position in sorted(given)])
+        pairs = list(zip(self.slots, numbers, strict=True))
+        if any(not isinstance(slot, int) and slot.tobytes() != number.tobytes() for slot, number in pairs):
+            return None
+        return tuple([number for slot, number in pairs if isinstance(slot, int)])
 
 
 @dataclass
@@ -66,14 +66,17 @@ class _Lineage:
     rendered: int = 0
     steady: set[tuple[str, bytes]] | None = None
     """The numbers that every one of its kernels has had."""
+    first_shapes: list[Hashable] = field(default_factory=list)
 
-    def slots(self, numbers: Numbers, room: int) -> tuple[Any, ...]:
-        keys = [(number.dtype.char, number.tobytes()) for number in numbers]
-        self.rendered, self.steady = self.rendered + 1, set(keys) if self.steady is None else self.steady & set(keys)
-        arguments = {key: position for position, key in enumerate(key for key in keys if key not in self.steady)}
-        if self.rendered <= _BAKED_VERSIONS or len(arguments) > room:
+    def slots(self, numbers: Numbers, sizes: Sequence[int], room: int) -> tuple[Any, ...]:
+        keys = {k: (number.dtype.char, number.tobytes()) for k, number in enumerate(numbers) if k not in sizes}
+        self.rendered += 1
+        self.steady = {key for key in keys.values() if self.steady is None or key in self.steady}
+        passed = [k for k in range(len(numbers)) if keys.get(k) not in self.steady]
+        if (self.rendered <= _BAKED_VERSIONS and not sizes) or len(passed) > room:
             return numbers
-        return tuple(arguments.get(key, number) for key, number in zip(keys, numbers, strict=True))
+        arguments = {k: position for position, k in enumerate(passed)}
+        return tuple(arguments.get(k, number) for k, number in enumerate(numbers))
 
 
 _versions: OrderedDict[Hashable, list[_Version]] = OrderedDict()
@@ -87,6 +90,15 @@ def _recent(table: OrderedDict[Hashable, T], key: Hashable, default: T) -> T:
     if len(table) > _MOST_SKELETONS:
         table.popitem(last=False)
     return found
+
+
+def keeps_changing(lineage: Hashable, shapes: Hashable, target: Target) -> bool:
+    """Whether the lineage had a few other shapes before it first met these."""
+    with _lock:
+        first = _recent(_lineages, (lineage, target), _Lineage()).first_shapes
+        if shapes not in first and len(first) < _BAKED_VERSIONS:
+            first.append(shapes)
+        return shapes not in first
 
 
 def _rendering(name: str, skeleton: Skeleton, slots: Sequence[Any]) -> Any:
@@ -115,7 +127,11 @@ def instantiate(
             room = target.max_arguments - sum(
                 d.space in ("in", "out", "shared", "value") for d in skeleton.declarations
             )
-            slots = numbers if bake else _recent(_lineages, (lineage, target), _Lineage()).slots(numbers, room)
+            slots = (
+                numbers
+                if bake
+                else _recent(_lineages, (lineage, target), _Lineage()).slots(numbers, skeleton.sizes, room)
+            )
             versions.append(version := _render(title, skeleton, slots, target))
             del versions[:-_MOST_VERSIONS]
     slots, kernel, statements = version

@@ -58,6 +58,8 @@ class Skeleton(NamedTuple):
     group_size: int
     index_dtype: DType
     number_dtypes: tuple[DType, ...]
+    sizes: tuple[int, ...]
+    """The positions of the numbers that should be arguments."""
 
 
 class Finished(NamedTuple):
@@ -110,6 +112,7 @@ class Builder:
         """What has been read from changing memory since the last effect."""
         self.source: Source | None = None
         """The user's line that new values come from."""
+        self.sizes: dict[Value, np.generic] = {}
         self._lazy = False
         self._era = self._floor = 0
 
@@ -123,6 +126,12 @@ class Builder:
         if key not in self._known:
             self._known[key] = Value(kind, text, (), dtype, lanes, self.scopes[0], number=number)
         return self._known[key]
+
+    def size(self, n: int) -> Value:
+        """A number such that nothing in the skeleton depends on what it is, or on what else equals it."""
+        value = Value("number", "", (), self.index_dtype, 1, self.scopes[0])
+        self.sizes[value] = self.index_dtype.type(n)
+        return value
 
     def part(self, kind: str, text: str, operands: tuple[Value, ...], dtype: DType) -> Value:
         """A piece of an expression that never has a name of its own."""
@@ -216,9 +225,12 @@ class _Finisher:
         builder = self.builder
         self._count(builder.scopes[0])
         body = self._statements(builder.scopes[0])
-        numbers = tuple(value.number for value in self.numbers)
+        numbers = tuple(builder.sizes.get(value, value.number) for value in self.numbers)
+        sizes = tuple(position for value, position in self.numbers.items() if value in builder.sizes)
         declarations, dtypes = tuple(self.declarations.values()), tuple(number.dtype for number in numbers)
-        skeleton = Skeleton(declarations, body, tuple(self.helpers), builder.group_size, builder.index_dtype, dtypes)
+        skeleton = Skeleton(
+            declarations, body, tuple(self.helpers), builder.group_size, builder.index_dtype, dtypes, sizes
+        )
         return Finished(skeleton, numbers, self.sources)
 
     def _use(self, value: Value, place: tuple[Scope, int, int]) -> None:

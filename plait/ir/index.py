@@ -78,25 +78,31 @@ class Index:
     def __init__(self, offset: int = 0, terms: Mapping[Atom, int] | None = None) -> None:
         self.offset = low = high = offset
         self.terms: dict[Atom, int] = {}
-        free: frozenset[Var] = frozenset()
+        free: list[Var] = []
         for atom, scale in terms.items() if terms else ():
             if scale:
                 self.terms[atom] = scale
-                least, most = _bounds(atom)
+                if type(atom) is Var:
+                    least, most = 0, atom.extent - 1 if atom.extent else 0
+                    free.append(atom)
+                else:
+                    least, most = _bounds(atom)
+                    free += variables(atom)
                 low += scale * (least if scale > 0 else most)
                 high += scale * (most if scale > 0 else least)
-                free |= variables(atom)
         self.low: int = low
         self.high: int = high
-        self.free = free
-        self._hash = hash((offset, frozenset(self.terms.items())))
+        self.free = frozenset(free)
+        self._hash: int | None = None
 
     @staticmethod
     def of(atom: Atom) -> Index:
-        low, high = _bounds(atom)
-        return Index(low) if low == high else Index(0, {atom: 1})
+        index = Index(0, {atom: 1})
+        return Index(index.low) if index.low == index.high else index
 
     def __hash__(self) -> int:
+        if self._hash is None:
+            self._hash = hash((self.offset, frozenset(self.terms.items())))
         return self._hash
 
     def __eq__(self, other: object) -> bool:
@@ -108,8 +114,14 @@ class Index:
 
     def __add__(self, other: Index | int) -> Index:
         if isinstance(other, Index):
-            return combine([(self, 1), (other, 1)])
-        return Index(self.offset + other, self.terms) if other else self
+            if other.terms:
+                return combine([(self, 1), (other, 1)])
+            other = other.offset
+        if not other:
+            return self
+        moved = Index(self.offset + other)
+        moved.terms, moved.free, moved.low, moved.high = self.terms, self.free, self.low + other, self.high + other
+        return moved
 
     def __sub__(self, other: Index | int) -> Index:
         return self + other * -1
@@ -120,6 +132,8 @@ class Index:
     def __floordiv__(self, n: int) -> Index:
         if n == 1:
             return self
+        if self.low // n == self.high // n:
+            return Index(self.low // n)
         whole, rest = self._split(n)
         if rest.low // n == rest.high // n:
             return whole + rest.low // n

@@ -81,8 +81,8 @@ def wrap(device: Device, array: NDArray[Any]) -> Storage | None:
     if alignment > 1 and array.ctypes.data % alignment:
         return None
     host = as_bytes(array)
-    access = cl.mem_flags.READ_WRITE if flags.writeable else cl.mem_flags.READ_ONLY
-    buffer = cl.Buffer(device.context, access | cl.mem_flags.USE_HOST_PTR, 0, host)
+    # Intel's runtime copies memory that is declared READ_ONLY, unless it happens to be aligned to 128 bytes.
+    buffer = cl.Buffer(device.context, cl.mem_flags.USE_HOST_PTR, 0, host)
     storage = Storage(device, Block(buffer, host, host.size), host.size)
     storage.exposed, storage.plain, storage.writeable = True, False, flags.writeable
     return storage
