@@ -127,6 +127,7 @@ class Jitted:
             return self._dispatch((key, *shared.items()), leaves, structure, shared)
         return call.run(every, call.memory, family.on_device)
 
+    @programs.collecting_seldom()
     def _compile(
         self, key: Hashable, leaves: Sequence[Any], structure: optree.PyTreeSpec, shared: dict[int, ArrayType]
     ) -> tuple[_Family, Call, tuple[Any, ...]]:

@@ -52,7 +52,7 @@ _builds_ahead = ContextVar("builds_ahead", default=False)
 
 
 @contextlib.contextmanager
-def _collecting_seldom() -> Iterator[None]:
+def collecting_seldom() -> Iterator[None]:
     """The compiler makes millions of objects. At Python's own pace, looking for garbage is a quarter of its time."""
     young, *older = gc.get_threshold()
     if is_eager := 0 < young < _YOUNG_OBJECTS:
@@ -77,7 +77,7 @@ def anticipate(graph: Graph, options: Options) -> None:
         _pipeline()
 
 
-@_collecting_seldom()
+@collecting_seldom()
 def compile_for(graph: Graph, place: Device | Target, options: Options) -> Compiled:
     pipeline = _pipeline()
     if isinstance(place, Target):

@@ -121,6 +121,7 @@ def compile_group(group: Group, memory: _Buffers, target: Target, bake: bool) ->
                 emitter(nest).run(m.narrow(at, count))
             at -= count
     skeleton, numbers, sources = m.finish()
+    skeleton = skeleton._replace(outlines=target.is_cpu and not group.flow and all(n.is_brief for n in group.nests))
     instance = instantiate(_title(group), lineage, skeleton, numbers, target, bake)
     return Listing(instance, group, parameters, sources), m.counters
 

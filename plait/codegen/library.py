@@ -26,6 +26,11 @@ from plait.ir.target import Target
 _CONSTANT = re.compile(r"^\$(\w+) = ([^;]*);", re.MULTILINE)
 _FUNCTION = re.compile(r"^(\S+) \$(\w+)\(([^)]*)\) (\{.*?^\})", re.MULTILINE | re.DOTALL)
 _HORNER = re.compile(r"\$HORNER\((\w+), ([^)]*)\)")
+_INLINE = "static inline __attribute__((always_inline))"
+_HEAD = re.compile(rf"{re.escape(_INLINE)} (\w+) (\w+)\(([^)]*)\)")
+_LONG_HELPER = 400
+"""Characters, with those of the helpers that it calls. Next to such a function's work, a call costs little."""
+_MOST_INLINED = 16
 
 
 class _Function(NamedTuple):
@@ -129,7 +134,21 @@ def _definitions(function: _Function, dtype: DType, lanes: int, target: Target) 
         function = _adapted(function, _c_name(function.name, dtype, width), width, lanes)
     name, result, parameters, body = function
     text, needed = expand(f"{result} {_c_name(name, dtype, lanes)}({parameters}) {body}", dtype, lanes, target)
-    return (*inner, *needed, f"static inline __attribute__((always_inline)) {text}")
+    return (*inner, *needed, f"{_INLINE} {text}")
+
+
+def outlined(body: str, helpers: tuple[str, ...]) -> tuple[str, tuple[str, ...]]:
+    """The kernel with real calls of each long helper that it uses often, whose copies take seconds to build."""
+    lengths: dict[str, int] = {}
+    for head in filter(None, map(_HEAD.match, helpers)):
+        result, name, parameters = head.groups()
+        lengths[name] = len(head.string) + sum(lengths.get(word, 0) for word in re.findall(r"\w+", head.string))
+        if lengths[name] >= _LONG_HELPER and body.count(f"{name}(") >= _MOST_INLINED:
+            operands = ", ".join(parameter.split()[-1] for parameter in parameters.split(", "))
+            start = f"static __attribute__((noinline)) {result} call_{name}({parameters})"
+            helpers += (f"{start} {{\n    return {name}({operands});\n}}",)
+            body = re.sub(rf"\b{name}\(", f"call_{name}(", body)
+    return body, helpers
 
 
 def _element_and_lanes(c_type: str) -> tuple[str, int]:

@@ -20,6 +20,7 @@ import numpy as np
 
 from plait.codegen import arithmetic
 from plait.codegen.ctext import signed
+from plait.codegen.library import outlined
 from plait.codegen.statements import Skeleton
 from plait.ir.program import Kernel, Size
 from plait.ir.target import Target
@@ -109,7 +110,8 @@ def _rendering(name: str, skeleton: Skeleton, slots: Sequence[Any]) -> Any:
 
 def _render(title: str, skeleton: Skeleton, slots: tuple[Any, ...], target: Target) -> _Version:
     body, statements = _rendering(_PLACEHOLDER, skeleton, slots).text()
-    preamble = arithmetic.pragmas(target) + skeleton.helpers
+    body, helpers = outlined(body, skeleton.helpers) if skeleton.outlines else (body, skeleton.helpers)
+    preamble = arithmetic.pragmas(target) + helpers
     digest = hashlib.blake2b("\n".join((*preamble, body)).encode(), digest_size=6).hexdigest()
     name = f"{title}_{digest}"
     return _Version(slots, Kernel(name, body.replace(_PLACEHOLDER, name), preamble), statements)

@@ -60,6 +60,8 @@ class Skeleton(NamedTuple):
     number_dtypes: tuple[DType, ...]
     sizes: tuple[int, ...]
     """The positions of the numbers that should be arguments."""
+    outlines: bool = False
+    """Whether long helpers that it uses often are called, which is quicker to build and slower to run."""
 
 
 class Finished(NamedTuple):

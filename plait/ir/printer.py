@@ -4,23 +4,30 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from plait.ir.node import Node
+from plait.ir.spec import Spec
 
 if TYPE_CHECKING:
     from plait.ir.graph import Graph
 
 
-def _types(node: Node) -> str:
-    return ", ".join(map(str, node.specs))
+def types(node: Node) -> str:
+    return _spelled(node.specs)
+
+
+@lru_cache(maxsize=1024)
+def _spelled(specs: tuple[Spec, ...]) -> str:
+    return ", ".join(map(str, specs))
 
 
 def text(graph: Graph, sources: bool = True) -> str:
     """One line for each node; the graphs of a region are indented under it."""
     ids, lines = graph.ids, []
     for node in graph:
-        line = " ".join([f"%{ids[node]}: {_types(node)} = {node.op}", *(f"%{ids[arg]}" for arg in node.args)])
+        line = " ".join([f"%{ids[node]}: {types(node)} = {node.op}", *(f"%{ids[arg]}" for arg in node.args)])
         lines.append(f"{line:<72}  # {node.source}" if sources and node.source else line)
         graphs = getattr(node.op, "graphs", {})
         for name, inner in graphs.items():
@@ -36,7 +43,7 @@ def dot(graph: Graph, clusters: Sequence[tuple[str, Sequence[Node]]]) -> str:
 
     ids, drawing = graph.ids, graphviz.Digraph(node_attr={"shape": "box", "fontname": "monospace"})
     for node in graph:
-        drawing.node(f"n{ids[node]}", label(f"%{ids[node]} {node.op}", _types(node), node.source))
+        drawing.node(f"n{ids[node]}", label(f"%{ids[node]} {node.op}", types(node), node.source))
         drawing.edges((f"n{ids[arg]}", f"n{ids[node]}") for arg in node.args)
     for position, node in enumerate(graph.outputs):
         drawing.node(f"out{position}", f"output {position}", shape="oval")

@@ -14,6 +14,9 @@ from plait.ir.index import Index, Trip, Var
 from plait.ir.node import Node
 from plait.ir.spec import DType
 
+_LONG_FORMULA = 1024
+_FEW_ELEMENTS = 4096
+
 
 def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
@@ -138,6 +141,12 @@ class Nest:
     formula: Formula
     schedule: Schedule
     recurrence: Recurrence | None = None
+
+    @property
+    def is_brief(self) -> bool:
+        """Whether it is a long formula of so few elements that a thousand runs take less time than one build."""
+        is_small = self.schedule.family == "map" and volume(self.formula.rows) <= _FEW_ELEMENTS
+        return is_small and len(self.formula.terms) >= _LONG_FORMULA
 
 
 @dataclass(frozen=True, eq=False)

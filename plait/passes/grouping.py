@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from plait.ir.graph import Graph
 from plait.ir.node import Node
@@ -17,17 +17,7 @@ from plait.passes.lower import lower
 from plait.passes.profiles import Profile
 from plait.passes.rounding import summands
 from plait.passes.splitting import divide, in_chunks
-
-
-def _without_gathers(nest: Nest) -> Nest:
-    """A transposing copy in scalars. It runs once, and gathering vectors lane by lane is slow to compile."""
-    formula, plan = nest.formula, nest.schedule
-    if not plan.rows or formula.of_kind("apply", "fold", "tile") or any(plan.inner.values()):
-        return nest
-    *slow, last = plan.rows
-    if all(load.index[0].stride(last.vars[-1]) in (0, 1) for load in formula.of_kind("load")):
-        return nest
-    return Nest(formula, replace(plan, rows=(*slow, replace(last, lanes=1, steps=last.steps * last.lanes))))
+from plait.passes.thrift import quick_to_build
 
 
 @dataclass(frozen=True)
@@ -66,8 +56,7 @@ class Grouping:
         else:
             formula = pack_points(keep_rows(formula, profile), profile) if profile.target.is_cpu else formula
             nests = divide(formula, profile, self.limits.max_outputs)
-            if draft.stage == "prepare" and profile.target.is_cpu:
-                nests = [_without_gathers(nest) for nest in nests]
+            nests = [quick_to_build(nest, profile, draft.stage == "prepare") for nest in nests]
         components = tuple(reversed(draft.components))
         reasons = self.partition.reasons
         boundaries = tuple((node, reasons[node]) for node in draft.stores if node in reasons)

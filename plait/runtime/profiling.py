@@ -12,6 +12,7 @@ import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from plait.ir import printer
 from plait.ir.graph import Graph
 from plait.ir.node import Source
 from plait.ir.program import Launch
@@ -31,8 +32,7 @@ class Outline(NamedTuple):
     @staticmethod
     def of(name: str, graph: Graph) -> Outline:
         nodes = [
-            (n.op.label, ", ".join(map(str, n.specs)), tuple(graph.ids[a] for a in n.args), str(n.source or ""))
-            for n in graph
+            (n.op.label, printer.types(n), tuple(graph.ids[a] for a in n.args), str(n.source or "")) for n in graph
         ]
         return Outline(name, graph.guid, tuple(nodes))
 
