@@ -294,7 +294,7 @@ class NestEvaluator(Evaluator):
                 for total, partial in zip(totals, partials, strict=True):
                     total.set(total.merge([total.get(), partial.get()]))
         elif whole:
-            with self._loop(m.up_to(whole) if split.tiles > 1 and not count.terms else count) as step:
+            with self._loop(m.up_to(count.offset) if split.tiles > 1 and not count.terms else count) as step:
                 trip(m.narrow(first + step, whole), totals)
         if whole < split.tiles:
             with m.when(is_last):
