@@ -123,7 +123,7 @@ class NestEvaluator(Evaluator):
             # The outermost count only tells whether there is one stretch, which a general kernel leaves open.
             counts = [split.groups + (is_open and not position) for position, split in enumerate(rows)]
             for split, at in zip(rows, unflatten(group, counts), strict=True):
-                if (split.steps > 1 or is_open) and self.schedule.family != "recurrence":  # There they vary by trip.
+                if split.steps > 1 and self.schedule.family != "recurrence":  # There they change from trip to trip.
                     self._run_ready([b for b in self.formula.outermost if b.kind != "store"], copies)
                 if is_open:
                     first, count = m.stretch(at, split.steps, split.tiles)
