@@ -66,9 +66,10 @@ def _emitter(nest: Nest, target: Target) -> type[NestEvaluator]:
 
 
 def _can_be_general(group: Group, target: Target) -> bool:
+    """A GPU gains nothing, since nearly every size that differs in its loops differs in its schedule too."""
     first, *others = group.nests
     is_plain = not (group.flow or others or first.formula.is_ragged) and _emitter(first, target) is NestEvaluator
-    return is_plain and group.traffic < _WORTH_FITTING
+    return target.is_cpu and is_plain and group.traffic < _WORTH_FITTING
 
 
 def _arguments(group: Group, place: Callable[[Node], int]) -> tuple[list[int], int]:
@@ -111,7 +112,7 @@ def compile_group(group: Group, memory: _Buffers, target: Target, bake: bool) ->
 
     if group.flow:
         Solo(m, tensors, emitter).run(group.flow)
-    elif m.general and target.is_cpu:
+    elif m.general:
         emitter(group.nests[0]).run(m.named(m.leaf("name", "group", index_dtype), group.work_groups))
     else:
         at = m.named(m.leaf("name", "group", index_dtype), group.work_groups)

@@ -118,14 +118,14 @@ class NestEvaluator(Evaluator):
 
     def run(self, group: Index) -> None:
         m, rows = self.m, self.schedule.rows
-        copies, is_open = [Copy({})], m.general and m.target.is_cpu
+        copies = [Copy({})]
         with ExitStack() as loops:
             # The outermost count only tells whether there is one stretch, which a general kernel leaves open.
-            counts = [split.groups + (is_open and not position) for position, split in enumerate(rows)]
+            counts = [split.groups + (m.general and not position) for position, split in enumerate(rows)]
             for split, at in zip(rows, unflatten(group, counts), strict=True):
                 if split.steps > 1 and self.schedule.family != "recurrence":  # There they change from trip to trip.
                     self._run_ready([b for b in self.formula.outermost if b.kind != "store"], copies)
-                if is_open:
+                if m.general:
                     first, count = m.stretch(at, split.steps, split.tiles)
                     tile = m.named(m.index(first + loops.enter_context(self._loop(count))), split.tiles)
                 else:

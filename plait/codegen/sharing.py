@@ -2,9 +2,9 @@
 
 The skeletons that one formula gives at different sizes are a lineage. Its first few kernels get their numbers baked in,
 which lets the driver fold them. After that, only numbers that all of them had stay baked and the rest are arguments,
-so that a function that is called on ever new sizes stops compiling. Its small kernels are then *general* too: they
-keep the loops and masks that other sizes need, and so have fewer skeletons. The schedule, and so every bit of every
-result, is the same either way.
+so that a function that is called on ever new sizes stops compiling. Its small CPU kernels are then *general* too:
+they keep the loops and masks that other sizes need, and so have fewer skeletons. The schedule, and so every bit of
+every result, is the same either way.
 """
 
 from __future__ import annotations

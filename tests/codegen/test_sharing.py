@@ -60,7 +60,7 @@ def test_after_a_few_sizes_another_needs_no_new_kernel():
 
 
 @pytest.mark.parametrize("function", [layer_norm, columns, rows, whole, shifted, in_place])
-@pytest.mark.parametrize("target", ["own", "own eager", "gpu eager"])
+@pytest.mark.parametrize("target", ["own", "own eager"])
 def test_a_general_kernel_gives_the_bits_of_a_fitted_one(function, target, monkeypatch):
     for x in [*arrays(1, 1), np.random.default_rng(2).standard_normal((2, 70), np.float32)]:
         results = []
