@@ -294,11 +294,11 @@ class NestEvaluator(Evaluator):
                 for total, partial in zip(totals, partials, strict=True):
                     total.set(total.merge([total.get(), partial.get()]))
         elif whole:
-            with self._loop(m.up_to(count.offset) if split.tiles > 1 and not count.terms else count) as step:
+            with self._loop(m.up_to(count.offset, split) if split.tiles > 1 and not count.terms else count) as step:
                 trip(m.narrow(first + step, whole), totals)
         if whole < split.tiles:
             with m.when(is_last):
-                trip(m.up_to(whole) if whole else ZERO, totals)
+                trip(m.up_to(whole, split) if whole else ZERO, totals)
 
     def _visit(self, jobs: list[Job], copies: list[Copy], totals: list[Accumulator], loops: Loops) -> None:
         """One trip: every job at every copy."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import NamedTuple
@@ -57,19 +57,15 @@ class Machine(Halves):
         self._values[var] = value
         return Index(0, {var: 1}) if self.general and extent else Index.of(var)
 
-    def bound(self, n: int) -> Value:
-        """A count or a limit that follows from the arrays' sizes."""
-        return self.size(n) if self.general else self.constant(n, self.index_dtype)
-
-    def up_to(self, n: int) -> Index:
+    def up_to(self, n: int, role: Hashable) -> Index:
         """`n`, of which a general kernel knows only that it is no greater."""
-        return self.named(self.size(n), n + 1) if self.general else Index(n)
+        return self.named(self.size(n, role), n + 1) if self.general else Index(n)
 
     def stretch(self, at: Index, steps: int, total: int) -> tuple[Index, Index]:
         """In a general kernel: where the stretch number `at` of so many steps starts, and how many of them it has."""
-        dtype, most = self.index_dtype, self.size(steps)
+        dtype, most = self.index_dtype, self.size(steps, (at, "steps"))
         first = self.emit(Code("({0} * {1})"), self.index(at), most, dtype=dtype)
-        count = self.emit(Code("min({0}, {1} - {2})"), most, self.size(total), first, dtype=dtype)
+        count = self.emit(Code("min({0}, {1} - {2})"), most, self.size(total, (at, "total")), first, dtype=dtype)
         return self.named(first, total), self.named(count, steps + 1)
 
     def narrow(self, index: Index, extent: int) -> Index:
@@ -80,7 +76,8 @@ class Machine(Halves):
         """`min(index, limit)` for an index that is not negative. Both are multiples of `granule`."""
         if index.high <= limit or index.low >= limit:
             return index if index.high <= limit else Index(limit)
-        operands = self.index(index // granule), self.bound(limit // granule)
+        most = self.size(limit // granule, index) if self.general else self.constant(limit // granule, self.index_dtype)
+        operands = self.index(index // granule), most
         least = self.emit(Code("({0} < {1} ? {0} : {1})"), *operands, dtype=self.index_dtype)
         return self.named(least, limit // granule + 1) * granule
 
@@ -121,16 +118,20 @@ class Machine(Halves):
         assert isinstance(atom, Op)
         dtype, inner, n = self.index_dtype, atom.inner, atom.n
         if atom.kind == "clamp":
-            value = self.apply("maximum", self.index(inner), 0) if inner.low < 0 else self.index(inner)
-            return self.apply("minimum", value, n - 1) if inner.high >= n else value
+            value = self._with_number("max({0}, {1})", self.index(inner), 0) if inner.low < 0 else self.index(inner)
+            return self._with_number("min({0}, {1})", value, n - 1) if inner.high >= n else value
         # C rounds towards zero, and divides unsigned numbers faster, so the dividend is first made positive.
         lift = -min(inner.low // n, 0)
-        operands = self.index(inner + lift * n), self.constant(n, dtype)
+        dividend = self.index(inner + lift * n)
         if atom.kind == "%" and inner.high + lift * n < 2 * n:
-            return self.emit(Code("({0} < {1} ? {0} : {0} - {1})"), *operands, dtype=dtype)
+            return self._with_number("({0} < {1} ? {0} : {0} - {1})", dividend, n)
         code = Code(f"(({type_name(dtype)})({{0}} {'/' if atom.kind == '//' else '%'} {{1}}))")
-        value = self.emit(code, operands[0], self.constant(n, unsigned(dtype)), dtype=dtype)
-        return self.apply("subtract", value, lift) if lift and atom.kind == "//" else value
+        value = self.emit(code, dividend, self.constant(n, unsigned(dtype)), dtype=dtype)
+        return self._with_number("({0} - {1})", value, lift) if lift and atom.kind == "//" else value
+
+    def _with_number(self, template: str, value: Value, n: int) -> Value:
+        """Indices never overflow, so they need none of the casts that make NumPy's integers wrap around."""
+        return self.emit(Code(template), value, self.constant(n, self.index_dtype), dtype=self.index_dtype)
 
     def position(self, index: Index, dtype: DType) -> Value:
         """An index as a value of `dtype`, in every lane."""

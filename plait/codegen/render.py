@@ -23,7 +23,7 @@ from loopy.codegen.tools import CodegenOperationCacheManager
 from loopy.kernel.data import Iname, parse_tag
 from loopy.kernel.function_interface import ValueArgDescriptor
 from loopy.schedule import CallKernel, EnterLoop, LeaveLoop, ReturnFromKernel, RunInstruction
-from loopy.symbolic import ResolvedFunction
+from loopy.symbolic import Literal, ResolvedFunction
 from loopy.target.c import FunctionDeclarationWrapper
 from loopy.target.opencl import OpenCLCASTBuilder, vec
 from pymbolic.mapper import Mapper
@@ -31,7 +31,7 @@ from pymbolic.mapper.constant_folder import CommutativeConstantFoldingMapper
 
 from plait.codegen.arithmetic import constant
 from plait.codegen.statements import Declaration, Expr, Skeleton, Statement
-from plait.codegen.syntax import COMPARISON, LOGIC, PRIMARY, PRODUCT, SUM, UNARY, Phrase, joined
+from plait.codegen.syntax import COMPARISON, LOGIC, PRIMARY, PRODUCT, SUM, UNARY, Phrase, joined, word_for
 
 _OPTIONS = lp.Options(
     enforce_variable_access_ordered="no_check",
@@ -64,6 +64,9 @@ class _Writer(Mapper[Phrase, []]):
 
     def map_variable(self, expr: Any) -> Phrase:
         return Phrase(expr.name)
+
+    def map_literal(self, expr: Any) -> Phrase:
+        return joined(expr.s, ())
 
     def map_subscript(self, expr: Any) -> Phrase:
         return Phrase(f"{expr.aggregate.name}[{self(expr.index_tuple[0])}]")
@@ -221,9 +224,9 @@ class Rendering:
         self.domains.append(isl.BasicSet(domain))
         self.inames[name] = Iname(name, frozenset([parse_tag(tag)] if tag else []))
 
-    def _call(self, template: str, operands: tuple[Any, ...] = ()) -> Any:
+    def _call(self, template: str, operands: tuple[Any, ...]) -> Any:
         if template not in self.functions:
-            self.functions[template] = ResolvedFunction(p.Variable(f"op{len(self.functions)}"))
+            self.functions[template] = ResolvedFunction(p.Variable(f"{word_for(template)}_{len(self.functions)}"))
         return p.Call(self.functions[template], operands)
 
     def _expr(self, expr: Expr) -> Any:
@@ -232,9 +235,9 @@ class Rendering:
             return p.Variable(text)
         if kind == "number":
             number = self.numbers[int(text)]
-            return p.Variable(f"n{number}") if isinstance(number, int) else self._call(constant(number).template)
+            return p.Variable(f"n{number}") if isinstance(number, int) else Literal(constant(number).template)
         if kind == "c":
-            return self._call(text, tuple([self._expr(operand) for operand in operands]))
+            return self._call(text, tuple([self._expr(operand) for operand in operands])) if operands else Literal(text)
         parts = tuple([self._index(operand) for operand in operands])
         if kind == "element":
             return p.Subscript(p.Variable(text), parts)
@@ -261,7 +264,9 @@ class Rendering:
             else:
                 place = {"id": f"s{len(self.instructions)}", "within_inames": loops, "predicates": conditions}
                 if kind == "do":
-                    self.instructions.append(lp.CallInstruction((), value, **place))
+                    self.instructions.append(
+                        lp.CallInstruction((), value if expr.operands else self._call(expr.text, ()), **place)
+                    )
                 else:
                     self.instructions.append(lp.Assignment(p.Variable(name), value, **place))
                 self.order.append(RunInstruction(place["id"]))

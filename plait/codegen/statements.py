@@ -6,7 +6,7 @@ single uses into their users, and gives the kernel as plain tuples with its numb
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -129,9 +129,9 @@ class Builder:
             self._known[key] = Value(kind, text, (), dtype, lanes, self.scopes[0], number=number)
         return self._known[key]
 
-    def size(self, n: int) -> Value:
-        """A number such that nothing in the skeleton depends on what it is, or on what else equals it."""
-        value = Value("number", "", (), self.index_dtype, 1, self.scopes[0])
+    def size(self, n: int, role: Hashable) -> Value:
+        """A number that the skeleton does not depend on. It is apart from all equal numbers with another `role`."""
+        value = self._known.setdefault(("size", n, role), Value("number", "", (), self.index_dtype, 1, self.scopes[0]))
         self.sizes[value] = self.index_dtype.type(n)
         return value
 

@@ -50,6 +50,15 @@ _TYPE = rf"\((?:\w+ )*(?:{_ELEMENT})\d*(?: ?\*)?\)"
 _TOKEN = re.compile(rf"{_TYPE}|\{{\d+\}}|\d[\d.]*[eEpP][-+]\d+\w*|[\w.]+|&&|\|\||<<|>>|[<>=!]=|\S")
 _NO_EXPRESSION = re.compile(r'["\';\[]|\{\{|\+\+|--|->|\b(?:if|sizeof)\b|(?:[-+*/%&|^]|<<|>>)=')
 _SAME_TYPE = re.compile(r"\bas_(\w+)(?=\(\*\((?:\w+ )*\1 \*\)&\{\d+\}\))")
+_WORDS = {" = ": "store", r"\?": "select", r"&\{": "load", r" [<>=!]=? ": "compare", r" \+ ": "add", " - ": "subtract"}
+_WORDS |= {r" \* ": "multiply", " / ": "divide", " % ": "remainder", r" ([&|^]|<<|>>) ": "bits", r"\}\.": "lanes"}
+
+
+def word_for(template: str) -> str:
+    """What a template mainly does: the function that it calls, or else its operator."""
+    if call := re.search(r"\b(?!as_|convert_)([a-z]\w*)\(", template):
+        return call[1]
+    return next((word for pattern, word in _WORDS.items() if re.search(pattern, template)), "convert")
 
 
 def joined(template: str, operands: Sequence[Phrase]) -> Phrase:
