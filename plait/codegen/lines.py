@@ -21,15 +21,22 @@ from plait.ir.index import Index, Point, unflatten
 from plait.ir.node import Node
 from plait.ir.routines import AXES, STEPS, identity
 from plait.ir.schedule import Nest, Split
-from plait.ir.spec import DType, is_float
+from plait.ir.spec import DType, is_float, kind_of
 
 _WIDEST_ROUND = 8
 
 
+def _reinterpreted(m: Machine, value: Value, dtype: DType) -> Value:
+    return m.emit(Code(f"as_{type_name(dtype, value.lanes)}({{0}})"), value, dtype=dtype, lanes=value.lanes)
+
+
+def bits_of(m: Machine, value: Value) -> Value:
+    return _reinterpreted(m, m.stored(value), unsigned(value.dtype))
+
+
 def sort_key(m: Machine, value: Value) -> Value:
     """An unsigned number that is ordered as NumPy sorts `value`: both zeros have one key, and every NaN the highest."""
-    dtype, stored = unsigned(value.dtype), m.stored(value)
-    bits = m.emit(Code(f"as_{type_name(dtype, value.lanes)}({{0}})"), stored, dtype=dtype, lanes=value.lanes)
+    dtype, bits = unsigned(value.dtype), bits_of(m, value)
     middle = 1 << (8 * dtype.itemsize - 1)
     if not is_float(value.dtype):
         return m.apply("bitwise_xor", bits, middle) if value.dtype.kind == "i" else bits
@@ -38,6 +45,15 @@ def sort_key(m: Machine, value: Value) -> Value:
         "where", m.apply("less", bits, middle), m.apply("add", size, middle), m.apply("subtract", middle, size)
     )
     return m.apply("where", m.apply("greater", size, infinity), 2 * middle - 1, key)
+
+
+def value_of_key(m: Machine, key: Value, dtype: DType) -> Value:
+    """A value that has this `sort_key`."""
+    middle = 1 << (8 * dtype.itemsize - 1)
+    bits = m.apply("bitwise_xor", key, middle) if kind_of(dtype) in "if" else key
+    if is_float(dtype):
+        bits = m.apply("where", m.apply("less", key, middle), m.apply("negative", key), bits)
+    return m.loaded(_reinterpreted(m, bits, storage_dtype(dtype)), dtype)
 
 
 def private_array(m: Machine, prefix: str, dtype: DType, size: int) -> Tensor:

@@ -37,13 +37,13 @@ _WARP_BARRIER = Code(
 )
 
 
-class _Sort(LineKernel):
+class Sort(LineKernel):
     def move(self, line: Index, source: Index, target: Index) -> None:
         for array, output in zip(self.inputs[-len(self.outputs) :], self.outputs, strict=True):
             self.put(output, (line, target, ZERO), self.get(array, line, source, ZERO))
 
 
-class ByRank(_Sort):
+class ByRank(Sort):
     """Each element of a short line counts those that belong before it. The first input holds the keys."""
 
     def work(self, *groups: Index) -> None:
@@ -88,7 +88,7 @@ class ByRank(_Sort):
         return m.read(ranks)
 
 
-class _ByDigit(_Sort):
+class _ByDigit(Sort):
     """The first input holds the digits. The second has, for each chunk and digit, its count up to that chunk's end."""
 
     def counts(self, line: Index, chunk: Index, digit: Index) -> tuple[Value, Value]:

@@ -1,7 +1,8 @@
 """Plans a stable sort.
 
-In a short line, each element counts those that belong before it. A long line is sorted by one digit of its keys after
-another, the lowest first: a tally of each chunk's digits, a scan of the tallies, and a move of every element.
+A CPU sorts many lines at once by a network, if they fit its cache. Otherwise, in a short line, each element counts
+those that belong before it. A long line is sorted by one digit of its keys after another, the lowest first:
+a tally of each chunk's digits, a scan of the tallies, and a move of every element.
 """
 
 from collections.abc import Callable, Sequence
@@ -16,6 +17,7 @@ from plait.passes.lines import (
     Steps,
     apply,
     at_least,
+    at_most,
     cast,
     counter_dtype,
     filled,
@@ -27,6 +29,7 @@ from plait.passes.lines import (
 from plait.passes.scans import scan
 from plait.passes.tallies import BLOCK, tally
 
+_SHORTEST_NETWORK = 16
 _SHORT_LINE = 512
 _CPU_DIGITS = 8, 11
 """The bits of a digit. The wider sorted ten million float32 in three quarters of the time, on Zen 4."""
@@ -41,8 +44,16 @@ def sort_key(value: Term) -> Term:
 
 def sort(steps: Steps, key: Callable[[Term], Term], bits: int, arrays: Sequence[Lines], into: Sequence[Lines]) -> None:
     """Reorder `arrays` by the `key` of the first, an unsigned number of so many bits. The last of them go `into`."""
+    keys, plain = arrays[0].map(key), key is sort_key and len(arrays) == 1
+    if lanes := _network_lanes(steps, keys, plain):
+        line, along, column = keys.variables
+        lines = in_groups(Split((line,), lanes), steps.groups_for(keys.nbytes * along.extent.bit_length()))
+        loops = lines, in_groups(Split((along,)), 1), Split((column,))
+        return steps.launch(
+            "sort_values_in_lanes" if plain else "sort_in_lanes", loops, into, [keys, *arrays[-len(into) :]]
+        )
     if arrays[0].shape[1] <= _SHORT_LINE:
-        return _by_rank(steps, arrays[0].map(key), arrays[-len(into) :], into)
+        return _by_rank(steps, keys, arrays[-len(into) :], into)
     width = steps.group_size.bit_length() - 1
     if steps.target.is_cpu:
         width = ceil_div(bits, ceil_div(bits, _CPU_DIGITS[arrays[0].shape[1] >= _LONG_LINE]))
@@ -52,6 +63,18 @@ def sort(steps: Steps, key: Callable[[Term], Term], bits: int, arrays: Sequence[
         _by_digit(steps, _digits(arrays[0].map(key), shift, width), 1 << width, arrays[-len(moved) :], moved)
         arrays = moved
     return None
+
+
+def _network_lanes(steps: Steps, keys: Lines, plain: bool) -> int:
+    """How many lines a CPU would sort at once by a network, or 0. Unless they are `plain`, keys carry positions."""
+    lines, length, _ = keys.shape
+    size = keys.dtype.itemsize + INT32.itemsize * (not plain)
+    most = steps.lanes(keys.dtype if plain or keys.dtype.itemsize > INT32.itemsize else INT32)
+    lanes = min(most, at_most(steps.target.local_bytes // 2 // (at_least(length) * size)))
+    fits = (
+        steps.target.is_cpu and length >= _SHORTEST_NETWORK and max(most // (4 if plain else 2), 2) <= min(lanes, lines)
+    )
+    return lanes if fits and (keys.dtype.itemsize > 1 or length <= _SHORT_LINE) else 0
 
 
 def _digits(keys: Lines, shift: int, width: int) -> Lines:

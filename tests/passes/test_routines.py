@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import plait
+from plait.ir.spec import is_float
 from tests.passes.harness import H100, ZEN, jit, lowered, targets
 from tests.tracer.oracle import agree
 
@@ -26,7 +27,7 @@ def keys(shape, dtype):
     """Any bits at all, with repeats, and for floats both zeros and both signs of NaN."""
     rng = np.random.default_rng(2)
     x = rng.integers(0, 2 if dtype == "?" else 256, (*shape, np.dtype(dtype).itemsize), np.uint8).view(dtype)[..., 0]
-    special = [0.0, -0.0, np.nan, -np.nan, np.inf, -np.inf] if x.dtype.kind == "f" else [0, 1]
+    special = [0.0, -0.0, np.nan, -np.nan, np.inf, -np.inf] if is_float(x.dtype) else [0, 1]
     return np.where(rng.random(shape) < 0.2, rng.choice(np.array(special, dtype), shape), x)
 
 
@@ -65,6 +66,18 @@ def test_scan(target, line, dtype, ufunc):
 @given(targets(), LINES, DTYPES, st.sampled_from([np.sort, np.argsort]))
 def test_sort(target, line, dtype, function):
     check_sort(target, line, dtype, function)
+
+
+@settings(max_examples=max(settings().max_examples // 6, 1))
+@given(
+    st.sampled_from(["own", "narrow"]),
+    st.tuples(st.integers(16, 70), st.sampled_from([16, 17, 31, 64, 100, 513])),
+    st.sampled_from([0, 1]),
+    DTYPES,
+    st.sampled_from([np.sort, np.sort, np.argsort]),
+)
+def test_sort_of_many_lines(target, shape, axis, dtype, function):
+    check_sort(target, (shape, axis), dtype, function)
 
 
 @settings(FEW)
