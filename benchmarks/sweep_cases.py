@@ -102,7 +102,7 @@ def cases() -> list[Case]:
     for ufunc in UFUNC_COMBINERS:
         name, kinds = f"np.{ufunc.__name__}", "b" if "logical" in ufunc.__name__ else _kinds(ufunc).strip("bc")
         along = "p, 1" if ufunc is np.multiply else "x, 1"  # A long product underflows.
-        texts = f"reduce({along})", f"accumulate({along})", "reduceat(v, np.arange(0, v.size, 8))"
+        texts = f"reduce({along})", f"accumulate({along})", "reduceat(v, np.cumsum(k[: k.size // 8] % 15))"
         made += [Case(kinds, f"{name}.{text}", f"{name}.{text}") for text in texts]
         update = {"maximum": "max", "minimum": "min", "add": "add", "multiply": "multiply"}.get(ufunc.__name__)
         made.append(Case(kinds, f"written(v, {name}.at, k, w)", f"v.at[k].{update}(w)" if update else ""))

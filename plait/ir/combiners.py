@@ -59,12 +59,13 @@ def _extreme(no_better: str, ordered: bool, f: Apply, states: Sequence[State]) -
     def beats(a: Any, b: Any) -> Any:
         return f("bitwise_and", f("invert", f(no_better, a, b)), f("equal", b, b))
 
-    best, at = states[0]
-    for value, position in states[1:]:
-        take = beats(value, best)
+    # The first state is a running one, so it comes last into the chain of dependent steps.
+    best, at = states[-1]
+    for value, position in reversed(states[:-1]):
+        keep = beats(best, value)
         if not ordered:
-            take = f("bitwise_or", take, f("bitwise_and", f("invert", beats(best, value)), f("less", position, at)))
-        best, at = f("where", take, value, best), f("where", take, position, at)
+            keep = f("bitwise_or", keep, f("bitwise_and", f("invert", beats(value, best)), f("less", at, position)))
+        best, at = f("where", keep, best, value), f("where", keep, at, position)
     return best, at
 
 

@@ -29,7 +29,7 @@ def python(code):
     return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.strip()
 
 
-@settings(max_examples=10)
+@settings(max_examples=settings().max_examples // 5)
 @given(arrays(shapes(1), BFLOAT16, special=True))
 def test_arguments_results_and_device_arrays(x):
     def function(x, scalar):
@@ -78,7 +78,7 @@ def test_products_on_every_tier(target):
     assert_same(rounded, (a @ b).astype(BFLOAT16), ulps=1, scale=1e20)
 
 
-@settings(max_examples=10)
+@settings(max_examples=settings().max_examples // 5)
 @given(programs(dtypes=("bfloat16", "bfloat16", "f4"), sides=(1, 2, 3)), targets())
 def test_programs(program, target):
     exact(program.function, *program.arguments, target=target)

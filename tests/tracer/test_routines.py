@@ -117,3 +117,10 @@ def test_gammaln(dtype):
     assert_same(jit(scipy.special.gammaln)(x[near]), expected, ulps=4, signed_zeros=False)
     # Reflection subtracts terms of this size.
     agree(scipy.special.gammaln, np.linspace(-9, 0, 145, dtype=dtype), ulps=4, scale=2)
+
+
+@pytest.mark.parametrize(("own", "other"), [("f4", "f8"), ("i8", "i1"), ("u1", "i4"), ("?", "?")])
+def test_isin_with_a_long_table(own, other):
+    rng = np.random.default_rng(0)
+    x, table = (small_values(rng, shape, dtype, True) for shape, dtype in (((20, 9), own), (200, other)))
+    agree(lambda x, table: (np.isin(x, table), np.isin(x.T, table // 2 * 2, invert=True)), x, table)

@@ -24,9 +24,22 @@ $T $floor_divide($T a, $T b) {
     return b == 0 ? plain : near == 0 ? copysign(($T)0, plain) : whole;
 }
 
-// PoCL's vector form rounds a denormal result twice.
-$S $ldexp($S x, int exponent) {
-    return ldexp(x, exponent);
+// Three multiplications by powers of two. A downward one leaves a whole mantissa's worth for the last, so a product
+// that is rounded on the way ends as zero.
+$T $ldexp($T x, int$N exponent) {
+    const $I top = ($I)($BITS == 32 ? 127 : 1023), digits = ($I)($BITS == 32 ? 23 : 52), one = ($I)1;
+    $I rest = convert_$I(exponent);
+    for (int k = 0; k < 2; ++k) {
+        $I step = rest > top ? top : rest <= -top ? digits + one + one - top : ($I)0;
+        x *= as_$T((step + top) << digits);
+        rest -= step;
+    }
+    return x * as_$T((clamp(rest, one - top, top) + top) << digits);
+}
+
+$T $nextafter($T a, $T b) {
+    $T next = as_$T(as_$I(a) + ((a < b) == (a > 0) ? ($I)1 : ($I)-1));
+    return (a != a) | (b != b) ? a + b : a == b ? b : a == 0 ? copysign(as_$T(($I)1), b) : next;
 }
 
 $T $mantissa($T x) {

@@ -10,6 +10,7 @@ from plait.ir.spec import INT64, is_float
 from plait.tracer import core
 from plait.tracer.core import as_tracer
 from plait.tracer.dispatch import concrete, implements, name_of, not_yet
+from plait.tracer.memory import index_dtype
 from plait.tracer.surface.indexing import Key, in_mode, in_range, placed
 from plait.tracer.surface.masks import unmasked
 from plait.tracer.surface.reductions import UFUNC_COMBINERS, accumulator, combiner_of
@@ -48,8 +49,10 @@ def reduceat(ufunc: np.ufunc, array: Any, indices: Any, axis: Any = 0, dtype: An
     x = core.widened(core.cast(x, dtype))
     totals, steps = np.take(x, starts, axis), [core.iota(n, k, x.ndim) for k, n in enumerate(x.shape)]
     if starts.size:
-        along, steps[axis] = steps[axis], np.searchsorted(starts, steps[axis], "right") - 1
-        later = along > core.gather(starts, [steps[axis]])
+        begun = core.tally(starts, core.literal(1, index_dtype(starts.size + 1)), x.shape[axis])
+        later = begun.reshape(steps[axis].shape) == 0
+        steps[axis] = np.cumsum(begun, dtype=begun.dtype).reshape(later.shape) - 1
+        later &= steps[axis] >= 0
         totals = core.scatter(combiner_of(ufunc, dtype), totals, steps, x, later)
     return core.deliver(core.cast(totals, dtype), out)
 

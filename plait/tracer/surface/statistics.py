@@ -5,12 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from plait.ir.spec import FLOAT64, is_float
+from plait.ir.spec import FLOAT64, is_float, kind_of
 from plait.tracer import core
 from plait.tracer.core import as_tracer
 from plait.tracer.dispatch import implements
 from plait.tracer.surface.reductions import axes_in, reduce
 from plait.tracer.tracer import Tracer
+
+_MOST_COMPARED = 128
+"""Up to here, comparing with every element of a table is as quick as searching it."""
 
 
 def _numbers(x: Tracer, where: Any) -> Any:
@@ -108,5 +111,10 @@ def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
 
 @implements(np.isin)
 def isin(element: Any, test_elements: Any, assume_unique: bool = False, invert: bool = False) -> Tracer:
-    found = np.any(as_tracer(element)[..., None] == np.ravel(as_tracer(test_elements)), axis=-1)
+    x, table = as_tracer(element), np.ravel(as_tracer(test_elements))
+    if min(x.size, table.size) > _MOST_COMPARED and kind_of(x.dtype) == kind_of(table.dtype):
+        table = np.sort(table)
+        found = core.gather(table, [np.searchsorted(table, x)]) == x
+    else:
+        found = np.any(x[..., None] == table, axis=-1)
     return core.copy(~found if invert else found, "C")
