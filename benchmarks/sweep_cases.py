@@ -16,6 +16,14 @@ from plait.tracer.surface.loops import LOOPS
 from plait.tracer.surface.reductions import UFUNC_COMBINERS
 
 DTYPES = ("float32", "float64", "float16", "bfloat16", "int32", "uint8", "bool", "complex64")
+_IN_JAX = {
+    np.add: ("add", "sum"),
+    np.multiply: ("multiply", "prod"),
+    np.maximum: ("max",) * 2,
+    np.minimum: ("min",) * 2,
+}
+"""The names of a ufunc's update and of its total over segments."""
+_REDUCTIONS = {np.fmax: "np.nanmax", np.fmin: "np.nanmin"}
 
 
 def shapes(n: int) -> dict[str, tuple[int, ...]]:
@@ -101,11 +109,17 @@ def cases() -> list[Case]:
         made.append(Case("".join(k for k in kinds if k not in own and (k != "c" or ufunc in ON_COMPLEX)), text, text))
     for ufunc in UFUNC_COMBINERS:
         name, kinds = f"np.{ufunc.__name__}", "b" if "logical" in ufunc.__name__ else _kinds(ufunc).strip("bc")
-        along = "p, 1" if ufunc is np.multiply else "x, 1"  # A long product underflows.
-        texts = f"reduce({along})", f"accumulate({along})", "reduceat(v, np.cumsum(k[: k.size // 8] % 15))"
-        made += [Case(kinds, f"{name}.{text}", f"{name}.{text}") for text in texts]
-        update = {"maximum": "max", "minimum": "min", "add": "add", "multiply": "multiply"}.get(ufunc.__name__)
-        made.append(Case(kinds, f"written(v, {name}.at, k, w)", f"v.at[k].{update}(w)" if update else ""))
+        x = "p" if ufunc is np.multiply else "x"  # A long product underflows.
+        starts = "np.cumsum(k[: k.size // 8] % 15)"
+        # JAX's own `accumulate` and `reduceat` take one element after another.
+        update, total = _IN_JAX.get(ufunc, ("", ""))
+        segments = f"jax.ops.segment_{total}(v, np.zeros_like(k).at[{starts}].add(1).cumsum() - 1, k.size // 8, True)"
+        made += [
+            Case(kinds, f"{name}.reduce({x}, 1)", f"{_REDUCTIONS.get(ufunc, name + '.reduce')}({x}, 1)"),
+            Case(kinds, f"{name}.accumulate({x}, 1)", f"lax.associative_scan({name}, {x}, axis=1)"),
+            Case(kinds, f"{name}.reduceat(v, {starts})", total and segments),
+            Case(kinds, f"written(v, {name}.at, k, w)", update and f"v.at[k].{update}(w)"),
+        ]
     made.append(Case("fi", "written(v, np.subtract.at, k, w)", "v.at[k].subtract(w)"))
     # Older releases of NumPy lack a few functions.
     return [c for c in made + listed if all(hasattr(np, name) for name in re.findall(r"np\.(\w+)", c.numpy))]
