@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
 
 from plait.codegen import memory
@@ -170,9 +171,10 @@ class CachedAttention(CachedProduct):
             along = Axis(keys, step * keys.tile)
             tops = [m.variable("top", m.read(top)) for top in softmax.tops]
             with m.loop(self.count(along, keys.tile, down.tile)) as tile:
-                own = [{**env, **self.inside(along, tile * down.tile + u)} for u in range(down.tile)]
-                scalars = self.scalars(key, own, whole, depth.extent, None)
-                found = self.register_tile(Index(depth.extent), scalars, packed, ZERO, down.tile, across)
+                few = Axis(replace(keys, unroll=down.tile), along.start + tile * down.tile)
+                own = [{**env, **self.inside(few, Index(u))} for u in range(down.tile)]
+                operands = self.scalars(key, env, few, whole, depth.extent, None), self.panel(packed, ZERO, across)
+                found = self.register_tile(Index(depth.extent), *operands, down.tile, across)
                 for v, top, products in zip(vectors, tops, zip(*found, strict=True), strict=True):
                     points = [{**at, **queries.at(v)} for at in own]
                     for point, product in zip(points, products, strict=True):
@@ -194,9 +196,9 @@ class CachedAttention(CachedProduct):
                     m.assign(total, m.apply("add", m.read(total), weight))
             softmax.add(factors, [m.read(total) for total in sums])
             with m.loop(self.count(outputs, height, down.tile)) as tile:
-                own = [{**env, **self.inside(outputs, tile * down.tile + u)} for u in range(down.tile)]
-                scalars = self.scalars(value, own, along, keys.tile, None)
-                found = self.register_tile(self.count(along, keys.tile), scalars, weights, ZERO, down.tile, across)
+                few = Axis(down, outputs.start + tile * down.tile)
+                operands = self.scalars(value, env, few, along, keys.tile, None), self.panel(weights, ZERO, across)
+                found = self.register_tile(self.count(along, keys.tile), *operands, down.tile, across)
                 updates = []
                 for u, products_in_row in enumerate(found):
                     for v, factor, more in zip(vectors, factors, products_in_row, strict=True):

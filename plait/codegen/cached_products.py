@@ -13,13 +13,17 @@ from plait.codegen.panels import Axis, runs_along
 from plait.codegen.products import Product
 from plait.codegen.statements import Value
 from plait.codegen.terms import Env
-from plait.ir.formula import Term
+from plait.ir.formula import Term, walk
 from plait.ir.index import ZERO, Index
 from plait.ir.schedule import Split, ceil_div
 from plait.ir.spec import wide_dtype
 
 _AHEAD = 8
 """How many lines before it packs one a work-item asks for it."""
+_COSTLY = 32
+"""Terms in an operand."""
+Line = Callable[[Index], list[Value]]
+"""Gives the values that a register tile takes of one operand, at a place along the depth."""
 
 
 class CachedProduct(Product):
@@ -62,70 +66,97 @@ class CachedProduct(Product):
                         m, self.tensors[value.param], value.index[0].substitute({**later, **depth.at(k + _AHEAD)})
                     )
 
-    def register_tile(
-        self, count: Index, left: Callable[[Index], list[Value]], right: Tensor, first: Index, rows: int, columns: Split
-    ) -> list[list[Value]]:
-        """For `count` values of k, adds up each of `left(k)` times line k of the panel that starts at `first`."""
+    def register_tile(self, count: Index, left: Line, right: Line, rows: int, columns: Split) -> list[list[Value]]:
+        """For `count` values of k, adds up each of `left(k)` times each of `right(k)`."""
         m = self.m
-        zero = m.widen(m.constant(0, right.dtype), columns.lanes)
+        zero = m.widen(m.constant(0, wide_dtype(self.tiling.dtype)), columns.lanes)
         totals = [[m.variable("acc", zero) for _ in range(columns.unroll)] for _ in range(rows)]
         with m.loop(count) as k:
-            line = [memory.load(m, right, first + k * columns.tile + v) for v in self.vectors(columns)]
+            line = right(k)
             for scalar, row in zip(left(k), totals, strict=True):
                 for total, vector in zip(row, line, strict=True):
                     m.assign(total, m.multiply_add(scalar, vector, m.read(total)))
         return [[m.read(total) for total in row] for row in totals]
 
+    def panel(self, tensor: Tensor, first: Index, columns: Split) -> Line:
+        return lambda k: [memory.load(self.m, tensor, first + k * columns.tile + v) for v in self.vectors(columns)]
+
+    def packed_panel(self, env: Env, columns: Axis, depth: Axis, tile: Index) -> Line:
+        """A panel of a constant. While the first few tiles of rows run over it, the next stretch comes into cache."""
+        m, right, split = self.m, self.tiling.operands[1], columns.split
+        tensor, origin = self.tensors[right.param], dict.fromkeys((*split.vars, *depth.split.vars), ZERO)
+        panel = m.narrow(columns.start // split.tile, split.tiles)
+        start = right.index[0].substitute({**env, **origin}) + panel * (depth.split.extent * split.tile)
+
+        def line(k: Index) -> list[Value]:
+            at = start + m.narrow(depth.start + k, depth.split.extent) * split.tile
+            memory.prefetch(m, tensor, at + depth.split.tile * split.tile + tile % split.unroll * split.lanes)
+            return [memory.load(m, tensor, at + v) for v in self.vectors(split)]
+
+        return line
+
     def run(self, group: Index) -> None:
         m, (env, rows, columns), (left, right) = self.m, self.enter(group), self.tiling.operands
         (depth,), (down, across) = self.schedule.inner[self.tiling.fold], (rows.split, columns.split)
         height, width, length = down.steps * down.tile, across.steps * across.tile, depth.tile
-        packed, totals = self.array("panels", width * length), self.array("totals", height * width)
+        (first, count), flipped = self.stretch(depth, env), runs_along(self.stores[0], down, across)
+        # Rows are finished while their totals are in the nearest cache, unless the result lies the other way round.
+        kept = height if count > 1 or flipped else down.tile
+        packed = None if self.tiling.is_packed else self.array("panels", width * length)
+        totals = self.array("totals", kept * width)
         lines = self.array("lines", 16 * length) if self.tiling.parts > 1 else None
-        first, count = self.stretch(depth, env)
-        with m.loop(Index(height * width // across.lanes)) as at:
-            memory.store(m, totals, [(at * across.lanes + lane_index(across.lanes), m.constant(0, totals.dtype))])
         with m.loop(Index(count)) as step:
             along = Axis(depth, (first + step) * length)
-            self.pack(packed, right, env, columns, along, length)
+            if packed:
+                self.pack(packed, right, env, columns, along, length)
             with m.loop(self.count(rows, height, down.tile)) as tile:
-                own = [{**env, **self.inside(rows, tile * down.tile + u)} for u in range(down.unroll)]
-                if lines and runs_along(left, down, depth):
-                    scalars = self.turned(left, env, Axis(down, rows.start + tile * down.tile), along, length, lines)
-                else:
-                    scalars = self.scalars(left, own, along, length, lines)
+                own, top = Axis(down, rows.start + tile * down.tile), tile * (down.tile * width * (kept == height))
+                read = self.turned if lines and runs_along(left, down, depth) else self.scalars
+                scalars = read(left, env, own, along, length, lines)
                 with m.loop(self.count(columns, width, across.tile)) as panel:
-                    start = panel * (length * across.tile)
-                    found = self.register_tile(self.count(along, length), scalars, packed, start, down.unroll, across)
-                    corner = tile * (down.tile * width) + panel * across.tile
-                    cells = [
-                        (corner + u * width + v, x)
-                        for u, row in enumerate(found)
-                        for v, x in zip(self.vectors(across), row, strict=True)
-                    ]
-                    memory.store(m, totals, [(at, m.apply("add", memory.load(m, totals, at), x)) for at, x in cells])
+                    if packed:
+                        vectors = self.panel(packed, panel * (length * across.tile), across)
+                    else:
+                        vectors = self.packed_panel(env, Axis(across, columns.start + panel * across.tile), along, tile)
+                    found = self.register_tile(self.count(along, length), scalars, vectors, down.unroll, across)
+                    self._add(totals, top + panel * across.tile, width, found, across, step)
+                if not flipped:
+                    with m.when(m.nonnegative(step - (count - 1))):
+                        self._finish(env, own, columns, down.tile, width, totals, top)
+        if flipped:
+            self._finish(env, rows, columns, height, width, totals, ZERO)
+
+    def _add(self, to: Tensor, corner: Index, width: int, tile: list[list[Value]], split: Split, step: Index) -> None:
+        """Add a register tile to the totals, which hold nothing before the first step."""
+        m, vectors = self.m, self.vectors(split)
+        cells = [(corner + u * width + v, x) for u, row in enumerate(tile) for v, x in zip(vectors, row, strict=True)]
+        is_later = m.nonnegative(step - 1)
+        memory.store(
+            m, to, [(at, m.apply("where", is_later, m.apply("add", memory.load(m, to, at), x), x)) for at, x in cells]
+        )
+
+    def _finish(self, env: Env, rows: Axis, columns: Axis, height: int, width: int, totals: Tensor, top: Index) -> None:
         with self.each_vector(rows, columns, height, width) as (row, column, point):
-            self.provide(self.tiling.fold, {**env, **point}, (memory.load(m, totals, row * width + column),))
+            self.provide(self.tiling.fold, {**env, **point}, (memory.load(self.m, totals, top + row * width + column),))
             self.store([{**env, **point}])
 
-    def scalars(
-        self, value: Term, envs: Sequence[Env], depth: Axis, length: int, lines: Tensor | None
-    ) -> Callable[[Index], list[Value]]:
-        """Gives `value` in each of a few rows. With `lines`, those are computed in vectors first and read back."""
-        m = self.m
+    def scalars(self, value: Term, env: Env, rows: Axis, depth: Axis, length: int, lines: Tensor | None) -> Line:
+        """Gives `value` in each row of a tile. With `lines`, those are computed in vectors first and read back."""
+        m, count = self.m, rows.split.tile
         if lines is None:
+            envs = [{**env, **self.inside(rows, Index(u))} for u in range(count)]
             return lambda k: self.widened(value, [{**env, **self.known_inside(depth, k)} for env in envs])
-        lanes = min(16, length & -length)
-        with m.loop(self.count(depth, length, lanes)) as step:
-            k = step * lanes + lane_index(lanes)
-            found = self.widened(value, [{**env, **depth.at(k)} for env in envs])
-            memory.store(m, lines, [(k + u * length, x) for u, x in enumerate(found)])
-        return lambda k: [memory.load(m, lines, k + u * length) for u in range(len(envs))]
+        # Rows that are taken together share the arithmetic of the depth, and a costly row needs the registers.
+        lanes, together = min(16, length & -length), count if len(walk([value])) < _COSTLY else 1
+        with m.loop(Index(count // together)) as row, m.loop(self.count(depth, length, lanes)) as step:
+            k, own = step * lanes + lane_index(lanes), [row + u for u in range(together)]
+            found = self.widened(value, [{**env, **self.inside(rows, u), **depth.at(k)} for u in own])
+            memory.store(m, lines, [(k + u * length, x) for u, x in zip(own, found, strict=True)])
+        return lambda k: [memory.load(m, lines, k + u * length) for u in range(count)]
 
-    def turned(
-        self, value: Term, env: Env, rows: Axis, depth: Axis, length: int, lines: Tensor
-    ) -> Callable[[Index], list[Value]]:
+    def turned(self, value: Term, env: Env, rows: Axis, depth: Axis, length: int, lines: Tensor | None) -> Line:
         """As `scalars`, for a value whose rows lie side by side in memory."""
+        assert lines
         m, count = self.m, rows.split.tile
         lane = lane_index(8 if count <= 8 else 16)
         with m.loop(self.count(depth, length)) as k:

@@ -89,6 +89,8 @@ class Tiling:
     """2 if float32 is split for tensor cores, or if a CPU computes its left operand in vectors first."""
     stages: int = 1
     """Tiles of each operand that local memory holds at once."""
+    is_packed: bool = False
+    """Whether a CPU finds its right operand laid out as panels already."""
     room: int = 0
     """Bytes of local memory that the totals may take, once the operands are done with."""
 

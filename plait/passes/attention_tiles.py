@@ -35,7 +35,7 @@ def schedule(tiling: Tiling, shape: Shape, head: Split, profile: Profile) -> Sch
     assert tiling.scoring
     fold, scoring, (_, height, width, length) = tiling.fold, tiling.scoring, shape.sizes
     if profile.target.is_cpu:
-        unroll, vectors, lanes = register_tile(tiling.dtype, height, profile)
+        unroll, vectors, lanes = register_tile(tiling.dtype, height, length * width, profile)
         columns = Split(shape.columns, unroll=unroll, steps=ceil_div(width, unroll))
         keys = Split(shape.depth, unroll=unroll * stretches(ceil_div(length, unroll), _KEYS_IN_CACHE // unroll))
         return shape.schedule(tiling, Split(shape.rows, lanes, vectors), columns, {fold: (keys,), scoring: (head,)})

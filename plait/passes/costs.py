@@ -108,8 +108,9 @@ def cones(graph: Graph) -> dict[Node, Cone]:
             cone = found[base]
             # Work that is broadcast widely will be hoisted or stored, and so will a product that another one reads.
             spread = base.size * TINY < node.size * length
-            # A wide product fills a tensor of its own, and never a piece of another.
-            apart = isinstance(node.op, Concatenate | Update) and cone.reduction and is_wide_product(cone.reduction)
+            # A wide product is stored whole, if it is cut into pieces or is itself one.
+            is_piece = isinstance(node.op, Concatenate | Update) or arg.size < base.size
+            apart = is_piece and cone.reduction and is_wide_product(cone.reduction)
             if apart or (base.args and cone.instructions > SHORT * TINY * (not cone.reduction) and spread):
                 instructions, leaves = instructions + 1, leaves | {base}
             else:

@@ -8,12 +8,14 @@ from dataclasses import dataclass
 from plait.ir.graph import Graph
 from plait.ir.node import Node
 from plait.ir.options import GroupLimits
+from plait.ir.primitives import Input
 from plait.ir.schedule import Group, Nest
 from plait.passes import patches, products, routines, stencils
 from plait.passes.drafts import Draft
 from plait.passes.fuse import Partition, fuse
 from plait.passes.keeping import keep_rows, pack_points
 from plait.passes.lower import lower
+from plait.passes.packing import pack
 from plait.passes.profiles import Profile
 from plait.passes.rounding import summands
 from plait.passes.splitting import divide, in_chunks
@@ -36,9 +38,15 @@ class Grouping:
     def precision(self, node: Node) -> str:
         return "fast" if self.fast_math else "sum" if node in self.summands else "exact"
 
+    def constants(self, draft: Draft) -> set[Node]:
+        """The tensors that a draft reads on every call, and that never change."""
+        given = {node for node in draft.reads if isinstance(node.op, Input) and node.op.kind == "constant"}
+        prepared = (node for writer in draft.writers if writer.stage == "prepare" for node in writer.stores)
+        return given.union(prepared) if draft.stage == "run" else set()
+
     def groups(self, draft: Draft, profile: Profile) -> list[Group]:
-        """The kernels of one draft: a single one, unless a reduction is split."""
-        formula = lower(draft, self.precision)
+        """The kernels of one draft: a single one, unless a reduction is split or an operand is packed."""
+        formula, before = lower(draft, self.precision), list[Group]()
         if draft.alone:
             nests = routines.plan(formula, profile)
         elif draft.patch:
@@ -50,8 +58,11 @@ class Grouping:
             nests = divide(formula, profile, self.limits.max_outputs)
         elif draft.halos:
             nests = [Nest(formula, stencils.schedule(formula, profile))]
-        elif product := products.schedule(formula, profile, self.fast_math):
+        elif product := products.schedule(formula, profile, self.fast_math, self.constants(draft)):
             plan, chunks = product
+            if plan.tiling and plan.tiling.is_packed:
+                filling, formula, plan = pack(formula, plan, profile)
+                before = [Group("prepare", (), (filling,))]
             nests = in_chunks(formula, plan, chunks, profile) if chunks > 1 else [Nest(formula, plan)]
         else:
             formula = pack_points(keep_rows(formula, profile), profile) if profile.target.is_cpu else formula
@@ -60,4 +71,4 @@ class Grouping:
         components = tuple(reversed(draft.components))
         reasons = self.partition.reasons
         boundaries = tuple((node, reasons[node]) for node in draft.stores if node in reasons)
-        return [Group(draft.stage, components, (nest,), boundaries * (nest is nests[-1])) for nest in nests]
+        return before + [Group(draft.stage, components, (nest,), boundaries * (nest is nests[-1])) for nest in nests]

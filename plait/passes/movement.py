@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Hashable
+from functools import partial, reduce
 from typing import cast
 
 from plait.ir import build
@@ -12,6 +13,7 @@ from plait.ir.primitives import Cast, Concatenate, Contraction, Elementwise, Red
 from plait.passes.costs import SHORT, TINY, length_of
 from plait.passes.counters import is_ragged, moves
 from plait.passes.rewrite import Context, Rule, rule
+from plait.passes.simplify import name_of
 from plait.passes.sites import is_border
 
 RULES: list[Rule] = []
@@ -175,15 +177,19 @@ def write_out_window(node: Node, context: Context) -> Node | None:
     op, operand = cast(Reduce, node.op), node.args[0]
     if len(node.args) > 1 or is_ragged(node) or not 0 < length_of(node) <= _LARGEST_WINDOW or not _has_windows(operand):
         return None
-    states = []
+    apply, is_sum = partial(build.apply, source=node.source), op.combiner == "sum"
+    is_weighted = is_sum and name_of(operand) == "multiply" and len(context.users(operand)) <= 1
+    factors, taps = operand.args if is_weighted else (operand,), []
     for place in itertools.product(*(range(operand.shape[axis]) for axis in op.axes)):
         fixed = dict(zip(op.axes, map(Index, place), strict=True))
-        states.append(
-            (build.view(operand, node.shape, tuple(fixed.get(a, i) for a, i in enumerate(axes_of(node.shape)))),)
-        )
-    if op.combiner == "sum" and node.dtype.kind == "f":
-        states.append((build.literal(0, node.dtype),))  # It turns a sum of -0.0 into 0.0, as NumPy's start does.
-    return COMBINERS[op.combiner].merge(lambda name, *args: build.apply(name, *args, source=node.source), states)[0]
+        point = tuple(fixed.get(axis, index) for axis, index in enumerate(axes_of(node.shape)))
+        slices = [build.view(factor, node.shape, build.broadcast_point(point, factor.shape)) for factor in factors]
+        taps.append(apply("multiply", *slices) if is_weighted else slices[0])
+    if is_sum and node.dtype.kind == "f":
+        taps.insert(0, build.literal(0, node.dtype))  # It turns a sum of -0.0 into 0.0, as NumPy's start does.
+    if is_weighted and node.dtype.kind == "f":
+        return reduce(partial(apply, "add"), taps)  # Each step of a chain becomes one fused multiply-add.
+    return COMBINERS[op.combiner].merge(apply, [(tap,) for tap in taps])[0]
 
 
 @rule(Contraction, RULES)

@@ -12,6 +12,11 @@ from plait.passes.accesses import Run
 from plait.passes.profiles import Profile
 from plait.passes.sizing import wanted_groups
 
+_MOST_ROWS = 12
+_SHORTEST_RUN = 16
+_LONGEST_STRETCH = 384
+"""Products that are added one after another before they join the total."""
+
 
 class Shape(NamedTuple):
     """A product's variables. Each of `rows` is in the left operand alone, and each of `columns` in the right."""
@@ -33,11 +38,20 @@ class Shape(NamedTuple):
         return Schedule("contraction", rows.threads * columns.threads, loops, inner, tiling=tiling)
 
 
-def register_tile(dtype: DType, width: int, profile: Profile) -> tuple[int, int, int]:
-    """A CPU's rows, vectors and lanes: as many totals as leave a register for each operand."""
+def register_tile(dtype: DType, width: int, height: int, profile: Profile) -> tuple[int, int, int]:
+    """A CPU's rows, vectors and lanes: those that cover a result with the least work, and fit in the registers."""
     lanes = min(profile.target.vector_bytes // max(dtype.itemsize, 4), 16)
-    vectors = min(range(profile.registers // 8, 0, -1), key=lambda n: ceil_div(width, n * lanes) * (n + 0.5))
-    return min((profile.registers - vectors - 2) // vectors, 6 if vectors > 2 else 12), vectors, lanes
+    tiles = [
+        (rows, vectors)
+        for vectors in range(profile.registers // 8, 0, -1)
+        for rows in range(min((profile.registers - vectors - 2) // vectors, 24 // vectors, _MOST_ROWS), 0, -1)
+    ]
+
+    def work(tile: tuple[int, int]) -> float:
+        rows, vectors = tile
+        return ceil_div(height, rows) * ceil_div(width, vectors * lanes) * (max(rows * vectors, 8) + sum(tile) / 2)
+
+    return *min(tiles, key=work), lanes
 
 
 def stretches(tiles: int, most: int) -> int:
@@ -45,20 +59,30 @@ def stretches(tiles: int, most: int) -> int:
     return ceil_div(tiles, ceil_div(tiles, max(most, 1)))
 
 
+def has_short_runs(depth: Run) -> bool:
+    """Whether no vector could run along the depth, as in a convolution of a few channels."""
+    return len(depth) > 1 and all(var.extent < _SHORTEST_RUN for var in depth)
+
+
+def _is_read_directly(left: Term, depth: Run) -> bool:
+    """Anything else is computed in vectors first, and then serves more panels."""
+    if left.kind != "load" or left.args or is_half(left.dtype):
+        return False
+    return has_short_runs(depth) or (len(depth) == 1 and left.index[0].stride(depth[0]) == 1)
+
+
 def in_cache(formula: Formula, tiling: Tiling, shape: Shape, profile: Profile) -> tuple[Schedule, int]:
-    """A CPU's schedule and chunks. The packed panels and the tile of totals share its local memory."""
-    (batch, _, width, depth), left = shape.sizes, tiling.operands[0]
+    """A CPU's schedule and chunks. The panels that it packs and the tile of totals share its local memory."""
+    (batch, height, width, depth), parts = shape.sizes, 1 if _is_read_directly(tiling.operands[0], shape.depth) else 2
     itemsize, room = max(tiling.dtype.itemsize, 4), min(profile.target.local_bytes, 4 * profile.row_bytes) * 31 // 32
-    # Anything but a plain run of memory is computed in vectors first, and then serves more panels.
-    is_plain = left.kind == "load" and not is_half(left.dtype) and len(shape.depth) == 1
-    parts = 1 if is_plain and left.index[0].stride(shape.depth[0]) == 1 else 2
-    unroll, vectors, lanes = register_tile(tiling.dtype, width, profile)
+    unroll, vectors, lanes = register_tile(tiling.dtype, width, height, profile)
     rows, columns = Split(shape.rows, unroll=unroll), Split(shape.columns, lanes, vectors)
     panels = profile.panels * (256 if parts == 1 else 640) // (columns.tile * itemsize)
     columns = replace(columns, steps=stretches(columns.tiles, panels))
     line = columns.steps * columns.tile * itemsize
-    length = 16 * stretches(ceil_div(depth, 16), min(profile.panel_bytes, room // 2) // (line + 16 * itemsize) // 16)
-    most = (room - length * (line + 16 * itemsize)) // (line * unroll)
+    cached = 2 * profile.panel_bytes if tiling.is_packed else min(profile.panel_bytes, room // 2)
+    length = 16 * stretches(ceil_div(depth, 16), min(cached // (line + 16 * itemsize), _LONGEST_STRETCH) // 16)
+    most = (room - length * (line * (not tiling.is_packed) + 16 * itemsize)) // (line * unroll)
     wanted = min(wanted_groups(formula, profile), 2 * profile.target.compute_units)
     rows = replace(rows, steps=stretches(rows.tiles, min(most, ceil_div(rows.tiles * batch * columns.groups, wanted))))
     inner: dict[Term, Loops] = {tiling.fold: (Split(shape.depth, unroll=length),)}

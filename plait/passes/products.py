@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from plait.ir.formula import Formula, Term, inside, volume, walk
 from plait.ir.graph import post_order
 from plait.ir.index import Var
+from plait.ir.node import Node
 from plait.ir.schedule import Schedule, Split, Tiling
 from plait.ir.spec import FLOAT32, DType, is_half
 from plait.passes import attention_tiles
@@ -44,7 +45,9 @@ def _is_rounded(fold: Term, formula: Formula, dtype: DType) -> bool:
     return fold not in post_order(formula.stores, lambda t: () if (t.kind, t.dtype) == ("cast", dtype) else t.args)
 
 
-def schedule(formula: Formula, profile: Profile, fast_math: bool) -> tuple[Schedule, int] | None:
+def schedule(
+    formula: Formula, profile: Profile, fast_math: bool, constants: Collection[Node]
+) -> tuple[Schedule, int] | None:
     """If the formula is one wide product, its schedule and how many chunks to cut the summed axis into."""
     long = [binder for binder in formula.outermost if is_long(binder)]
     if len(long) != 1 or long[0].kind != "fold" or any(b.vars for b in formula.stores) or formula.of_kind("tile"):
@@ -64,7 +67,7 @@ def schedule(formula: Formula, profile: Profile, fast_math: bool) -> tuple[Sched
     if deeper:
         found = _attention(formula, fold, deeper, shape, profile)
     else:
-        found = _product(formula, fold, shape, profile, fast_math)
+        found = _product(formula, fold, shape, profile, fast_math, constants)
     if found is None:
         return None
     short = {b: (Split(b.vars, unroll=volume(b.vars)),) * bool(b.vars) for b in formula.of_kind("fold")}
@@ -74,11 +77,10 @@ def schedule(formula: Formula, profile: Profile, fast_math: bool) -> tuple[Sched
 def _is_worth_tiling(fold: Term, shape: Shape, profile: Profile) -> bool:
     """A thin product is, if it is cheap to read and has tensor cores, or a reduction would gather it many times."""
     _, height, width, depth = shape.sizes
-    if min(height, width) > _THIN:
+    if min(height, width) >= _THIN:
         return True
-    gathers = _lies_along(walk([fold.args[height < width]]), shape.depth) or min(height, width) == _THIN
+    gathers = _lies_along(walk([fold.args[height < width]]), shape.depth) or bool(profile.target.tensor_cores)
     cheap = all(instructions(walk([arg])) <= SHORT // 4 for arg in fold.args)
-    gathers |= bool(profile.target.tensor_cores)
     return cheap and gathers and min(height, width) > TINY and min(max(height, width), depth) >= SHORT
 
 
@@ -91,13 +93,23 @@ def _swaps_sides(formula: Formula, shape: Shape, operands: tuple[Term, ...], pro
     return left if profile.target.is_cpu and left != right else _lies_along(formula.stores, shape.rows)
 
 
-def _product(formula: Formula, fold: Term, shape: Shape, profile: Profile, fast: bool) -> tuple[Schedule, int] | None:
+def _product(
+    formula: Formula, fold: Term, shape: Shape, profile: Profile, fast: bool, constants: Collection[Node]
+) -> tuple[Schedule, int] | None:
     if not _is_worth_tiling(fold, shape, profile):
         return None
     operands = _narrowed(fold.args)
-    if _swaps_sides(formula, shape, operands, profile):
-        shape, operands = shape.swapped(), operands[::-1]
-    tiling = Tiling("vectors", fold, operands)
+    # A CPU packs a constant once, unless the batch would repeat it.
+    fixed = [
+        profile.target.is_cpu and t.kind == "load" and not t.args and t.param in constants and t.free >= {*shape.batch}
+        for t in operands
+    ]
+    is_wide = min(shape.sizes[1:3]) >= _THIN
+    if fixed[0] if is_wide and fixed[0] != fixed[1] else _swaps_sides(formula, shape, operands, profile):
+        shape, operands, fixed = shape.swapped(), operands[::-1], fixed[::-1]
+    tiling = Tiling("vectors", fold, operands, is_packed=fixed[1] and operands[0] is not operands[1])
+    if tiling.is_packed:
+        shape = shape._replace(depth=_in_memory_order(shape.depth, walk(operands[:1])))
     if profile.target.is_cpu:
         return in_cache(formula, tiling, shape, profile)
     return on_gpu(formula, tiling, shape, profile, fast)

@@ -172,6 +172,25 @@ def test_a_convolution_fuses_its_padding_and_epilogue_and_its_weights_are_packed
     assert len(run) < len(low.kernels)
 
 
+@given(st.data(), sides, sides, sides, st.sampled_from(["f2", "f4", "f8", "i4"]), st.booleans(), targets())
+def test_products_with_a_constant(data, m, k, n, dtype, on_the_left, target):
+    rng, batch = np.random.default_rng(data.draw(seeds)), data.draw(st.sampled_from([(), (3,)]))
+    k *= data.draw(st.sampled_from([1, 9]))
+    x, w = (rng.integers(-1, 2, (*batch[: data.draw(st.integers(0, 1))], *s)).astype(dtype) for s in ((m, k), (k, n)))
+    w = data.draw(st.sampled_from([w, w.mT.copy()]))
+    w.flags.writeable = False
+    w = w if w.shape[-2:] == (k, n) else w.mT
+    exact(lambda x: np.maximum(w.mT @ x.mT if on_the_left else x @ w, -3), x, target=target)
+
+
+def test_a_cpu_packs_a_constant_once_and_not_on_each_call():
+    w = np.arange(512 * 500, dtype=np.float32).reshape(512, 500).copy()
+    w.flags.writeable = False
+    packing, product = lowered(lambda x: x @ w, (49, 512), target=ZEN).kernels
+    assert (packing.stage, product.stage) == ("prepare", "run")
+    assert "__local float panels" not in product.source
+
+
 def perceptron(x, up, down):
     return np.tanh(x @ up) @ down + x
 
