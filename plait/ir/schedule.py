@@ -146,7 +146,7 @@ class Nest:
 
     @property
     def is_brief(self) -> bool:
-        """Whether it is a long formula of so few elements that a thousand runs take less time than one build."""
+        """Whether it is a long formula of so few elements that a hundred runs take less time than one build."""
         is_small = self.schedule.family == "map" and volume(self.formula.rows) <= _FEW_ELEMENTS
         return is_small and len(self.formula.terms) >= _LONG_FORMULA
 

@@ -19,7 +19,7 @@ from plait.passes.packing import pack
 from plait.passes.profiles import Profile
 from plait.passes.rounding import summands
 from plait.passes.splitting import divide, in_chunks
-from plait.passes.thrift import quick_to_build
+from plait.passes.thrift import without_gathers
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,8 @@ class Grouping:
         else:
             formula = pack_points(keep_rows(formula, profile), profile) if profile.target.is_cpu else formula
             nests = divide(formula, profile, self.limits.max_outputs)
-            nests = [quick_to_build(nest, profile, draft.stage == "prepare") for nest in nests]
+            if draft.stage == "prepare" and profile.target.is_cpu:
+                nests = [without_gathers(nest) for nest in nests]
         components = tuple(reversed(draft.components))
         reasons = self.partition.reasons
         boundaries = tuple((node, reasons[node]) for node in draft.stores if node in reasons)

@@ -1,24 +1,18 @@
-"""Narrower vectors for CPU kernels whose build would take far longer than their runs. Results stay the same."""
+"""Scalar loops for the copies that a CPU makes once, of constants. Vectors take longer to build than they save."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
 from plait.ir.schedule import Nest
-from plait.passes.profiles import Profile
 
 
-def quick_to_build(nest: Nest, profile: Profile, runs_once: bool) -> Nest:
+def without_gathers(nest: Nest) -> Nest:
+    """A transposing copy in scalars, as each of its vectors would spell out a load for every lane."""
     formula, plan = nest.formula, nest.schedule
-    if not (profile.target.is_cpu and plan.rows) or formula.of_kind("fold", "tile") or any(plan.inner.values()):
+    if not plan.rows or formula.of_kind("apply", "fold", "tile") or any(plan.inner.values()):
         return nest
     *slow, last = plan.rows
-    gathers = any(load.index[0].stride(last.vars[-1]) not in (0, 1) for load in formula.of_kind("load"))
-    if runs_once and gathers and not formula.of_kind("apply"):
-        lanes = 1  # A transposing copy spells out a load for each lane.
-    elif nest.is_brief:
-        lanes = min(last.lanes, profile.target.vector_bytes // max(t.dtype.itemsize for t in formula.terms))
-    else:
+    if all(load.index[0].stride(last.vars[-1]) in (0, 1) for load in formula.of_kind("load")):
         return nest
-    narrow = replace(last, lanes=lanes, steps=last.steps * last.lanes // lanes)
-    return Nest(formula, replace(plan, rows=(*slow, narrow)))
+    return Nest(formula, replace(plan, rows=(*slow, replace(last, lanes=1, steps=last.steps * last.lanes))))

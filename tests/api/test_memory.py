@@ -2,11 +2,13 @@ import gc
 import sys
 
 import numpy as np
+import pyopencl as cl
 import pytest
 
 import plait
 from benchmarks.inputs import Size
 from benchmarks.workloads import WORKLOADS
+from plait.runtime import transfer
 from tests.api.functions import UNFUSED, axpy, centre, compiled, ramp, same
 
 
@@ -77,3 +79,17 @@ def test_memory_is_flat_over_100000_calls():
 
     before, after = footprint(1_000), footprint(20_000)
     assert after[0] <= before[0] and after[1] < before[1] + (1 << 14) and after[2] < before[2] + 1000
+
+
+def test_a_read_only_array_is_used_in_place():
+    device = plait.devices()[0]
+    memory = np.zeros(1 << 20, np.uint8)
+    view = memory[(16 - memory.ctypes.data) % 128 :][: 1 << 19]
+    frozen, seen = view[:], np.zeros(1, np.uint8)
+    frozen.flags.writeable = False
+    storage = transfer.wrap(device, frozen)
+    assert (storage is None) == device.discrete
+    if storage is not None:
+        view[0] = 7
+        cl.enqueue_copy(device.stream.queue, seen, storage.block.buffer)
+        assert seen[0] == 7
