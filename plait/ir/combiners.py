@@ -7,7 +7,7 @@ of states, so that a kernel can fold a batch of elements at once. It is written 
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -59,14 +59,14 @@ def _extreme(no_better: str, ordered: bool, f: Apply, states: Sequence[State]) -
     def beats(a: Any, b: Any) -> Any:
         return f("bitwise_and", f("invert", f(no_better, a, b)), f("equal", b, b))
 
-    # The first state is a running one, so it comes last into the chain of dependent steps.
-    best, at = states[-1]
-    for value, position in reversed(states[:-1]):
-        keep = beats(best, value)
+    def better(a: State, b: State) -> State:
+        take = beats(b[0], a[0])
         if not ordered:
-            keep = f("bitwise_or", keep, f("bitwise_and", f("invert", beats(value, best)), f("less", at, position)))
-        best, at = f("where", keep, best, value), f("where", keep, at, position)
-    return best, at
+            take = f("bitwise_or", take, f("bitwise_and", f("invert", beats(a[0], b[0])), f("less", b[1], a[1])))
+        return f("where", take, b[0], a[0]), f("where", take, b[1], a[1])
+
+    # The first state is a running one, so it comes last into the chain of dependent steps.
+    return better(states[0], reduce(better, states[1:])) if len(states) > 1 else states[0]
 
 
 def _position_of(name: str, no_better: str, worst: Callable[[DType], Any]) -> Combiner:
