@@ -60,16 +60,32 @@ def fuse_multiply_add(node: Node, context: Context) -> Node | None:
 
 
 def summands(graph: Graph) -> set[Node]:
-    """The nodes that reach nothing but float sums, and those only as factors, so that relative error stays as it is."""
+    """The nodes that reach nothing but float sums, as factors of their terms or as terms of those.
+
+    Relative error stays as it is through a product. An addition may cancel, so what follows one must be linear in it.
+    """
     found: set[Node] = set()
+    linear: set[Node] = set()
     outputs = set(graph.outputs)
 
-    def passes_on(user: Node) -> bool:
-        if type(user.op) is Contraction or (isinstance(user.op, Reduce) and user.op.combiner == "sum"):
-            return True
-        return user in found and (isinstance(user.op, View) or name_of(user) in ("multiply", "divide", "negative"))
+    def is_sum(user: Node) -> bool:
+        return type(user.op) is Contraction or (isinstance(user.op, Reduce) and user.op.combiner == "sum")
+
+    def scales(user: Node) -> bool:
+        return isinstance(user.op, View) or name_of(user) in ("multiply", "divide", "negative")
+
+    def adds(user: Node) -> bool:
+        return user in linear and name_of(user) in ("add", "subtract", "fma")
+
+    def keeps_linear(user: Node, node: Node) -> bool:
+        once = user.args.count(node) == 1 and not (name_of(user) == "divide" and node is user.args[1])
+        return once and (is_sum(user) or adds(user) or (user in linear and scales(user)))
 
     for node in reversed(graph.nodes):
-        if node.dtype in (FLOAT32, FLOAT64) and node not in outputs and all(map(passes_on, graph.users[node])):
-            found.add(node)
+        if node.dtype in (FLOAT32, FLOAT64) and node not in outputs:
+            users = graph.users[node]
+            if all(is_sum(user) or adds(user) or (user in found and scales(user)) for user in users):
+                found.add(node)
+            if all(keeps_linear(user, node) for user in users):
+                linear.add(node)
     return found

@@ -53,6 +53,12 @@ def test_elementary_functions_stay_within_their_bounds(dtype):
     check(dict.fromkeys(BOUNDS, 1) if dtype == FLOAT16 else BOUNDS, (sweep(dtype),), "exact")
 
 
+def test_powers_stay_within_four_ulp():
+    bases = sweep(FLOAT32)
+    exponents = np.random.default_rng(0).uniform(-40, 40, len(bases)) / np.log2(abs(bases), dtype=FLOAT64)
+    check({"power": 4}, (bases, exponents.astype(FLOAT32)), "exact")
+
+
 def test_terms_of_a_sum_stay_within_two_ulp():
     check({"divide": 2, "sqrt": 2}, samples(FLOAT32, POINTS), "sum")
 

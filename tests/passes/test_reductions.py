@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from plait.passes.rounding import summands
 from plait.testing.strategies import laid_out, seeds, small_values
 from tests.passes.harness import H100, ZEN, accurate, exact, jit, limits, lowered, targets
 from tests.strategies import define
@@ -145,3 +146,14 @@ def test_a_variance_agrees_with_the_deviations_from_the_computed_mean(shape, val
     assert np.abs(jit(lambda x: standardise(x, 0))(np.full(shape, value, dtype))).max() <= 1.001
     scores = jit(lambda x: (x - x.mean(0)) / x.std(0))(np.full(shape, value, dtype))
     assert not np.isinf(scores).any()
+
+
+@pytest.mark.parametrize(
+    ("term", "is_loose"),
+    [("a / b * c", True), ("(a / b + c) * b", True), ("(a / b - c) ** 2", False), ("1 / (a / b - c)", False)],
+)
+def test_a_quotient_may_be_inexact_only_if_the_sum_is_linear_in_it(term, is_loose):
+    function = define(f"def f(a, b, c):\n    return np.sum({term}, axis=1)\n")["f"]
+    graph = lowered(function, *[(64, 64)] * 3).optimized
+    quotient = next(node for node in graph if node.op.label == "divide")
+    assert (quotient in summands(graph)) == is_loose

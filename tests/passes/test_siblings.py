@@ -171,7 +171,7 @@ APART = {
     "the sums run along other axes": lambda x, w: (w @ A) @ (w.T @ B),
     "a sum of two has no sibling": lambda x, w: x @ A + (x + 1) @ B,
     "results would be copied": lambda x, w: (x @ A, x @ B),
-    "a gate is an epilogue already": lambda x, w: (nn.silu(x @ A) * (x @ B)) @ C,
+    "a gate is an epilogue already": lambda x, w: (nn.silu(x @ A) * (x @ B)) @ weights(1, 64, 4096)[0],
     "they share a kernel already": lambda x, w: (x[0] @ A) * (x[0] @ B),
 }
 

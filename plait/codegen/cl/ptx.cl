@@ -74,6 +74,23 @@ float $tanh_fast(float x) {
     return x;
 }
 
+// The driver's function spends half its instructions on special cases, so it is left only those and extreme results.
+// With x = 2^n m and s = (m - 1) / (m + 1), log2(x) is n + 2 atanh(s) / ln(2). That is kept in two floats.
+float $power(float x, float y) {
+    int octaves = (as_int(x) - as_int(0.70710677f)) & 0xff800000;
+    float n = (float)octaves * 0x1p-23f, f = as_float(as_int(x) - octaves) - 1;
+    float inverse = $flushed_reciprocal(f + 2), s = f * inverse, square = s * s;
+    float s_rest = inverse * fma(-s, f, fma(s, -2.0f, f)), rough = fma(s, 2.88539f, n);
+    float series = square * $HORNER(square, 0.34061828f, 0.41167828f, 0.57708347f, 0.9617967f);
+    float rest = fma(s, series + 3.851926e-08f, fma(s_rest, fma(series, 3.0f, 2.88539f), fma(s, 2.88539f, n - rough)));
+    float high = rough + rest, low = rest - (high - rough), exponent = y * high;
+    if (as_uint(x) - 0x00800000 >= 0x7f000000 || !(fabs(exponent) < 32))
+        return as_int(x) == 0 && y > 0 ? 0.0f : pow(x, y);
+    float rounded = exponent + 0x1.8p23f, fraction = exponent - (rounded - 0x1.8p23f);
+    fraction += fma(y, low, fma(y, high, -exponent));
+    return as_float(as_int($flushed_exp2(fraction)) + (as_int(rounded) << 23));
+}
+
 // Arithmetic on float16's bits. `.rn` forbids fusing, so each result is NumPy's.
 ushort2 $add_packed_half(ushort2 a, ushort2 b) {
     uint bits;
