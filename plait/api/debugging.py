@@ -10,6 +10,7 @@ from plait.errors import explained
 from plait.ir.graph import Graph
 from plait.ir.node import Node, Source
 from plait.ir.primitives import Result
+from plait.ir.spec import is_float
 from plait.runtime import transfer
 from plait.runtime.storage import Storage
 from plait.runtime.streams import Stream
@@ -32,6 +33,6 @@ class Watcher:
 
 def stop_at_nan(node: int, output: int, source: Source | None, value: NDArray[Any]) -> None:
     """A `debug_callback` that raises FloatingPointError at the first value that holds a NaN."""
-    if value.dtype.kind == "f" and (found := np.argwhere(np.isnan(value))).shape[0]:
+    if is_float(value.dtype) and (found := np.argwhere(np.isnan(value))).shape[0]:
         problem = f"Node %{node} is the first with a NaN: {len(found)} of {value.size}, from {found[0].tolist()} on."
         raise FloatingPointError(explained(problem, source))

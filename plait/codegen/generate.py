@@ -47,10 +47,17 @@ def _title(group: Group) -> str:
     return "_".join(["loop" if group.flow else group.nests[0].schedule.family, *words])
 
 
-def _lineage(group: Group) -> Hashable:
-    """What stays the same when only sizes change. The user's lines tell apart work that merely looks alike."""
+def _lineage(group: Group, memory: _Buffers) -> Hashable:
+    """What stays the same when only sizes change. The user's lines tell apart work that merely looks alike.
+
+    A product runs at half its speed if the sizes of its tiles or its weights are arguments, so those count too.
+    """
     operations = tuple(t.param[0] if t.kind == "apply" else t.kind for nest in group.nests for t in nest.formula.terms)
-    return operations, tuple(node.dtype for node in group.arguments), tuple(node.source for node in group.components)
+    kinds = tuple(node.dtype for node in group.arguments), tuple(node.source for node in group.components)
+    if not (plan := group.nests[0].schedule).tiling:
+        return operations, kinds
+    weights = tuple(n.shape for n in group.inputs if memory.made[memory.place(n)].role in ("constant", "prepared"))
+    return operations, kinds, weights, tuple(split.tile for split in plan.rows), plan.tiling.stages
 
 
 def _emitter(nest: Nest, target: Target) -> type[NestEvaluator]:
@@ -90,7 +97,7 @@ def compile_group(group: Group, memory: _Buffers, target: Target, bake: bool) ->
     largest = max([largest, *(counter.extent for counter in trips)])
     index_dtype = INT64 if target.is_cpu or largest >= _LONGEST_SHORT_INDEX else INT32
     m = Machine(target, group.group_size, index_dtype)
-    lineage, bake = _lineage(group), bake or group.traffic >= _WORTH_BAKING
+    lineage, bake = _lineage(group, memory), bake or group.traffic >= _WORTH_BAKING
     if not bake and _can_be_general(group, target):
         m.general = keeps_changing(lineage, tuple(node.shape for node in group.arguments), target)
     (buffers, writes), nodes = _arguments(group, place), {place(node): node for node in group.arguments}

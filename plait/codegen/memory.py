@@ -108,10 +108,11 @@ def _vector(m: Machine, tensor: Tensor, first: Index, lanes: int) -> Value:
     dtype, stored = tensor.dtype, storage_dtype(tensor.dtype)
     aligned = _is_aligned(m, tensor, first, lanes)
     code = arithmetic.load(dtype, lanes, m.target, aligned, tensor.space)
-    if aligned or lanes == 1:
+    is_whole = aligned or lanes == 1 or (first.multiple_of(lanes) and tensor.size % lanes == 0)
+    if is_whole:
         first = (first // lanes).clamp(tensor.size // lanes) * lanes
     operands: tuple[Value, ...] = (lvalue(m, tensor, first),)
-    if not aligned and lanes > 1 and (first.low < 0 or first.high + lanes > tensor.size):
+    if not is_whole and (first.low < 0 or first.high + lanes > tensor.size):
         inside = m.apply("bitwise_and", m.nonnegative(first), m.nonnegative(first * -1 + (tensor.size - lanes)))
         edge = _edge_load(stored, lanes, tensor.space)
         code = Code(f"({{1}} ? {code.template} : {edge.template})", code.helpers + edge.helpers)

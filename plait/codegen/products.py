@@ -26,6 +26,8 @@ from plait.ir.spec import DType, is_half
 
 _BAND = 8
 """Rows of tiles that run side by side, so that they find each other's operands in cache."""
+_LONG = 16
+"""With this many times the tiles that are on their way, fetching the last one again costs less than a test."""
 
 
 class Trip(NamedTuple):
@@ -141,7 +143,7 @@ class TiledProduct(Product):
             # The fence waits for every access under way, so new ones start right after it.
             later, slot = m.at_most(step + ahead, count - 1), (step + ahead) % slots
             for operand in copied:
-                operand.copy(later, slot, step * -1 + (count - 1 - ahead))
+                operand.copy(later, slot, step * -1 + (count - 1 - ahead) if count < _LONG * ahead else ZERO)
             self._in_background("commit_group")
             fetched = {o: o.read(m.at_most(step + ahead + early, count - 1)) for o in passed}
 

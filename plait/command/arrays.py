@@ -12,7 +12,7 @@ import numpy as np
 
 from plait.command.reports import Mistake
 from plait.command.targets import Parameter
-from plait.ir.spec import Spec
+from plait.ir.spec import Spec, kind_of
 
 
 def gather(
@@ -108,7 +108,7 @@ def filled(values: Mapping[str, Any]) -> dict[str, Any]:
 
     def array(spec: Spec) -> Any:
         return np.asarray(
-            rng.standard_normal(spec.shape) if spec.dtype.kind in "fc" else np.ones(spec.shape), spec.dtype
+            rng.standard_normal(spec.shape) if kind_of(spec.dtype) in "fc" else np.ones(spec.shape), spec.dtype
         )
 
     return {name: array(value) if isinstance(value, Spec) else value for name, value in values.items()}

@@ -16,6 +16,7 @@ from plait.command import arrays
 from plait.command.reports import Mistake, Report, blamed_on_input, table, working
 from plait.command.targets import Target, open_target
 from plait.errors import TraceError
+from plait.ir.spec import kind_of
 from plait.runtime.devices import find_device
 from plait.runtime.profiling import Profile
 
@@ -101,7 +102,7 @@ def run(flags: Namespace) -> Report:
 
 def _summary(x: Any) -> dict[str, Any]:
     summary = {"shape": x.shape, "dtype": str(x.dtype)}
-    if x.dtype.kind not in "biuf":
+    if kind_of(x.dtype) not in "biuf":
         return summary
     if x.size <= MOST_SHOWN:
         return summary | {"values": _plain(x.tolist())}

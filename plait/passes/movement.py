@@ -10,6 +10,7 @@ from plait.ir.combiners import COMBINERS
 from plait.ir.index import Index, Point, Var, axes_of
 from plait.ir.node import Node
 from plait.ir.primitives import Cast, Concatenate, Contraction, Elementwise, Reduce, Update, View
+from plait.ir.spec import is_float
 from plait.passes.costs import SHORT, TINY, length_of
 from plait.passes.counters import is_ragged, moves
 from plait.passes.rewrite import Context, Rule, rule
@@ -185,9 +186,9 @@ def write_out_window(node: Node, context: Context) -> Node | None:
         point = tuple(fixed.get(axis, index) for axis, index in enumerate(axes_of(node.shape)))
         slices = [build.view(factor, node.shape, build.broadcast_point(point, factor.shape)) for factor in factors]
         taps.append(apply("multiply", *slices) if is_weighted else slices[0])
-    if is_sum and node.dtype.kind == "f":
+    if is_sum and is_float(node.dtype):
         taps.insert(0, build.literal(0, node.dtype))  # It turns a sum of -0.0 into 0.0, as NumPy's start does.
-    if is_weighted and node.dtype.kind == "f":
+    if is_weighted and is_float(node.dtype):
         return reduce(partial(apply, "add"), taps)  # Each step of a chain becomes one fused multiply-add.
     return COMBINERS[op.combiner].merge(apply, [(tap,) for tap in taps])[0]
 

@@ -9,7 +9,7 @@ from plait.ir import build
 from plait.ir.combiners import COMBINERS
 from plait.ir.node import Node
 from plait.ir.primitives import Cast, Contraction, Elementwise, Literal, Reduce, Result, View
-from plait.ir.spec import Spec
+from plait.ir.spec import Spec, is_float
 from plait.passes.rewrite import Context, Rule, rule
 
 RULES: list[Rule] = []
@@ -65,7 +65,7 @@ def drop_neutral_operand(node: Node, context: Context) -> Node | None:
                 continue
             if name in ("multiply", "divide"):
                 kept = x if value == 1 else kept
-            elif value == 0 and (node.dtype.kind != "f" or np.signbit(value) == (name == "add")):
+            elif value == 0 and (not is_float(node.dtype) or np.signbit(value) == (name == "add")):
                 kept = x
     elif name in ("negative", "invert") and name_of(args[0]) == name:
         kept = args[0].args[0]

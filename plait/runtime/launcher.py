@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from plait.runtime.execution import LoadedProgram
 
 _enqueue = cl.enqueue_nd_range_kernel
+_MOST_OBJECTS = 1024
 
 Setter = Callable[[int, Any], None]
 """Sets the argument at an index of one kernel object."""
@@ -42,11 +43,10 @@ class _Slot:
 
 
 class Launcher:
-    """There is one kernel object for each kernel, however many launches it has.
+    """Each launch has a kernel object of its own, except in a long straight program, where each kernel has one.
 
-    An argument that is the same in all of a kernel's launches belongs to a slot, and is set only when the caller brings
-    another block. Any other is set before each launch in which it changes. A launch in a loop or a branch has
-    a kernel object of its own, for which only counters and swapped buffers change.
+    An argument that is the same in all of an object's launches belongs to a slot, and is set only when the caller
+    brings another block. Any other, such as a counter or a swapped buffer, is set before each launch where it changes.
     """
 
     _last: Any = None
@@ -112,7 +112,7 @@ class Launcher:
         swaps = [pair for loop in steps(self._flow) if isinstance(loop, Repeat | While) for pair in loop.swaps]
         moving = set(self._counters.values()).union(*swaps)
         keys = [
-            (each.kernel.name, step if step in controlled or each.copies else -1)
+            (each.kernel.name, step if len(rows) <= _MOST_OBJECTS or step in controlled or each.copies else -1)
             for step, each in enumerate(self._launches)
         ]
         uses: dict[tuple[str, int], list[int]] = {}

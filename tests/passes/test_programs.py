@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from ml_dtypes import bfloat16
 
 import plait
 from plait.ir.checker import check
@@ -12,7 +13,8 @@ from plait.ir.signature import Constant, Memory
 from plait.passes.profiles import profile_of
 from plait.passes.rewrite import rewrite
 from plait.pipeline import PASSES, compile_graph
-from tests.passes.harness import H100, ZEN, exact, limits, lowered, targets
+from plait.testing import assert_same
+from tests.passes.harness import H100, ZEN, exact, jit, limits, lowered, targets
 from tests.strategies import programs
 
 SIDES = (1, 2, 3, 5, 8, 17, 24, 37)
@@ -79,3 +81,21 @@ def test_no_lane_can_skip_a_shuffle(function, shapes):
     shuffles = [line for line in source.splitlines() if "shuffle_" in line]
     assert shuffles
     assert not any("?" in line or "&&" in line for line in shuffles)
+
+
+@pytest.mark.parametrize("divisor", [3.0, -20.0, 0.1, 255.0, 2 - 2.0**-52, 1e-15, 1e300])
+def test_dividing_by_a_constant_is_correctly_rounded(divisor):
+    bits = np.random.default_rng(0).integers(0, 2**64, 1 << 16, np.uint64)
+    x = np.concatenate([bits.view(float), np.arange(-999.0, 999), [-0.0, np.inf, -np.inf, 5e-324]])
+    with np.errstate(all="ignore"):
+        assert_same(jit(lambda x: x / divisor, "gpu")(x), x / divisor)
+
+
+def test_float16_quotients_are_correctly_rounded():
+    every = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+    with np.errstate(all="ignore"):
+        assert_same(jit(np.divide)(every, every[::257, None]), every / every[::257, None])
+
+
+def test_adding_zero_to_bfloat16_clears_the_sign_of_zero():
+    assert not np.signbit(jit(lambda x: x + bfloat16(0))(np.array([-0.0], bfloat16)))

@@ -163,6 +163,7 @@ def test_the_gates_of_an_lstm():
 
 
 A, B, C = weights(3, 64, 64)
+(WIDE,) = weights(1, 64, 4096)
 APART = {
     "one depends on the other": lambda x, w: (x @ A) @ B @ C,
     "a weight comes from a sibling": lambda x, w: (x @ (x @ A)[:64]) @ B,
@@ -171,7 +172,7 @@ APART = {
     "the sums run along other axes": lambda x, w: (w @ A) @ (w.T @ B),
     "a sum of two has no sibling": lambda x, w: x @ A + (x + 1) @ B,
     "results would be copied": lambda x, w: (x @ A, x @ B),
-    "a gate is an epilogue already": lambda x, w: (nn.silu(x @ A) * (x @ B)) @ weights(1, 64, 4096)[0],
+    "a gate is an epilogue already": lambda x, w: (nn.silu(x @ A) * (x @ B)) @ WIDE,
     "they share a kernel already": lambda x, w: (x[0] @ A) * (x[0] @ B),
 }
 

@@ -69,6 +69,12 @@ float $tanh_half(float x) {
     return fabs(x) < 0x1p-7f ? x : $tanh_far_from_zero(x);
 }
 
+// After one correction the quotient is far nearer than a float16 can lie to a tie without being one.
+float $divide_half(float a, float b) {
+    float reciprocal = $flushed_reciprocal(b), rough = a * reciprocal, better = fma(fma(rough, -b, a), reciprocal, rough);
+    return fabs(better) > 0 ? better : rough;
+}
+
 float $tanh_fast(float x) {
     asm("tanh.approx.f32 %0, %0;" : "+f"(x));
     return x;
