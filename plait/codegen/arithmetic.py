@@ -16,7 +16,14 @@ __all__ = [
     "pragmas", "register_dtype", "storage_dtype", "store", "to_storage",
 ]  # fmt: skip
 
-_SUFFIXES = {"constant": ("_by_constant", ""), "exact": ("",), "sum": ("_sum", ""), "fast": ("_fast", "_sum", "")}
+_SUFFIXES = {
+    "constant": ("_by_constant", ""),
+    "whole": ("",),
+    "whole by constant": ("_for_rounding", ""),
+    "exact": ("",),
+    "sum": ("_sum", ""),
+    "fast": ("_fast", "_sum", ""),
+}
 """For each precision, the variants of a helper that may serve, best first."""
 
 
@@ -39,7 +46,7 @@ def operation(name: str, dtype: DType, lanes: int, target: Target, precision: st
     """A row of `OPERATIONS` on its common `dtype`.
 
     `precision` is "exact", "sum" (a term of a float sum, which may be 2 ulp off) or "fast" (`fast_math`). "constant" is
-    exact, for a last operand that the compiler knows.
+    exact, for a last operand that the compiler knows, and a result that is "whole" is only rounded to an integer.
     """
     row, held = OPERATIONS[name], register_dtype(dtype)
     code = _formula(row, dtype, lanes, target, precision)

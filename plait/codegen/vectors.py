@@ -59,7 +59,7 @@ class Vectors(Builder):
                 if one.number == 0 and dtype == BOOL:
                     return one
         if name == "divide" and dtype == FLOAT64 and not self.target.is_cpu and _is_moderate(values[1].number):
-            precision = "constant"
+            precision = "whole by constant" if precision == "whole" and abs(values[1].number) >= 1 else "constant"
         lanes = max(value.lanes for value in values)
         return self.operate(name, [self.widen(value, lanes) for value in values], dtype, precision)
 

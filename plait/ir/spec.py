@@ -46,6 +46,12 @@ def is_half(dtype: DType) -> bool:
     return dtype.itemsize == 2 and is_float(dtype)
 
 
+def finfo(dtype: DType) -> np.finfo[Any]:
+    """`np.finfo`, which knows bfloat16 only with the newest ml_dtypes."""
+    info: np.finfo[Any] = (importlib.import_module("ml_dtypes") if is_bfloat16(dtype) else np).finfo(dtype)
+    return info
+
+
 def wide_dtype(dtype: DType) -> DType:
     """The dtype in which values are computed and accumulated: float32 for a half, and else their own."""
     return FLOAT32 if is_half(dtype) else dtype

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from plait.ir.graph import Graph
@@ -17,7 +17,7 @@ from plait.passes.keeping import keep_rows, pack_points
 from plait.passes.lower import lower
 from plait.passes.packing import pack
 from plait.passes.profiles import Profile
-from plait.passes.rounding import summands
+from plait.passes.rounding import precisions
 from plait.passes.splitting import divide, in_chunks
 from plait.passes.thrift import without_gathers
 
@@ -29,14 +29,14 @@ class Grouping:
     partition: Partition
     limits: GroupLimits
     fast_math: bool
-    summands: Collection[Node]
+    precisions: Mapping[Node, str]
 
     @staticmethod
     def of(graph: Graph, profile: Profile, limits: GroupLimits, fast_math: bool) -> Grouping:
-        return Grouping(fuse(graph, profile, limits), limits, fast_math, summands(graph))
+        return Grouping(fuse(graph, profile, limits), limits, fast_math, precisions(graph))
 
     def precision(self, node: Node) -> str:
-        return "fast" if self.fast_math else "sum" if node in self.summands else "exact"
+        return "fast" if self.fast_math else self.precisions.get(node, "exact")
 
     def constants(self, draft: Draft) -> set[Node]:
         """The tensors that a draft reads on every call, and that never change."""

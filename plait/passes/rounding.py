@@ -59,6 +59,13 @@ def fuse_multiply_add(node: Node, context: Context) -> Node | None:
     return None
 
 
+def precisions(graph: Graph) -> dict[Node, str]:
+    """The nodes that need not be exact: "sum" may be 2 ulp off, and "whole" only counts to the nearest integer."""
+    whole = (n for n in graph if name_of(n) == "divide" and n not in graph.outputs)
+    found = {n: "whole" for n in whole if all(name_of(user) in ("rint", "trunc") for user in graph.users[n])}
+    return found | dict.fromkeys(summands(graph), "sum")
+
+
 def summands(graph: Graph) -> set[Node]:
     """The nodes that reach nothing but float sums, as factors of their terms or as terms of those.
 

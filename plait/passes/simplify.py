@@ -9,7 +9,7 @@ from plait.ir import build
 from plait.ir.combiners import COMBINERS
 from plait.ir.node import Node
 from plait.ir.primitives import Cast, Contraction, Elementwise, Literal, Reduce, Result, View
-from plait.ir.spec import Spec, is_float
+from plait.ir.spec import Spec, finfo, is_float
 from plait.passes.rewrite import Context, Rule, rule
 
 RULES: list[Rule] = []
@@ -80,7 +80,7 @@ def multiply_by_exact_reciprocal(node: Node, context: Context) -> Node | None:
     if name_of(node) != "divide" or (value := uniform_value(node.args[1])) is None:
         return None
     mantissa, exponent = math.frexp(value)
-    if abs(mantissa) != 0.5 or abs(exponent) >= -np.finfo(node.dtype).minexp:
+    if abs(mantissa) != 0.5 or abs(exponent) >= -finfo(node.dtype).minexp:
         return None
     return build.apply("multiply", node.args[0], _full(node.args[1].spec, 1 / value), source=node.source)
 

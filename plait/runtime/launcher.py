@@ -11,6 +11,7 @@ import pyopencl as cl
 from plait.ir.flow import Flow, Repeat, While, leaves, steps
 from plait.ir.program import Launch, Size
 from plait.runtime import forks, profiling
+from plait.runtime.enqueuing import without_event
 from plait.runtime.flows import Walk
 from plait.runtime.planning import MemoryPlan
 from plait.runtime.storage import Storage
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 _enqueue = cl.enqueue_nd_range_kernel
 _MOST_OBJECTS = 1024
+_WORTH_A_MARKER = 8
 
 Setter = Callable[[int, Any], None]
 """Sets the argument at an index of one kernel object."""
@@ -95,6 +97,8 @@ class Launcher:
         slots = [_Slot() for _ in self._values]
         by_value = {*scalars, *range(len(buffers), len(slots))}
         self._steps = self._arrange(loaded, rows, slots, by_value)
+        self._unwatched = [without_event(*step[:3]) for step in self._steps]
+        self._leading = self._unwatched[:-1]
         self._varies = bool(flow) or any(step[-1] for step in self._steps) or any(each.copies for each in launches)
         for slot, value in zip(slots, self._values, strict=True):
             if value is not None:
@@ -180,9 +184,11 @@ class Launcher:
             try:
                 if self._varies or stream.profile:
                     event = self._replay([*arrays, *outputs], scalars, stream.profile)
-                else:
-                    for kernel, total, group, _ in self._steps:
-                        event = _enqueue(queue, kernel, total, group)
+                elif self._steps:
+                    for launch in self._leading:
+                        launch(queue)
+                    kernel, total, group, _ = self._steps[-1]
+                    event = _enqueue(queue, kernel, total, group)
                 if event is None:
                     return outputs
                 queue.flush()
@@ -220,16 +226,21 @@ class Launcher:
         for buffer, value in zip(self._given, [*(each.block.buffer for each in storages), *scalars], strict=True):
             values[buffer] = value
         order = Walk(queue, values, self._counters).launches(self._flow or tuple(range(len(self._steps))))
+        is_short, is_pending = not self._flow and len(self._steps) < _WORTH_A_MARKER, False
         for count, step in enumerate(order, 1):
             launch, (kernel, total, group, changes) = self._launches[step], self._steps[step]
             if launch.copies and values[launch.buffers[0]] is values[launch.buffers[1]]:
                 continue
             for setter, index, position in changes:
                 setter(index, values[position])
-            event = _enqueue(queue, kernel, total, group)
+            if is_short or profile or not count % RUN_AHEAD:
+                event, is_pending = _enqueue(queue, kernel, total, group), False
+            else:
+                self._unwatched[step](queue)
+                is_pending = True
             if profile:
                 profile.note_kernel(launch, self._outline, stream.name, event)
             if not count % RUN_AHEAD:
                 queue.flush()
                 stream.throttle(event)
-        return event
+        return cl.enqueue_marker(queue) if is_pending else event

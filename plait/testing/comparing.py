@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from plait.ir.spec import kind_of
+from plait.ir.spec import finfo, kind_of
 
 PROMISED_ULPS = 4
 
@@ -44,7 +44,7 @@ class Tolerance:
         return _listed(wrong, ours, theirs)
 
     def _wrong(self, ours: NDArray[Any], theirs: NDArray[Any], true: NDArray[Any]) -> NDArray[np.bool_]:
-        limits, finite, wide = np.finfo(theirs.dtype), np.isfinite(theirs), np.result_type(true, float)
+        limits, finite, wide = finfo(theirs.dtype), np.isfinite(theirs), np.result_type(true, float)
         if self.ulps is None:
             true = np.where(np.isfinite(true), true, theirs).astype(wide)
             unit = np.abs(true[finite]).max(initial=self.scale) * limits.eps.item()

@@ -19,7 +19,7 @@ from plait.ir.node import Node
 from plait.ir.primitives import Result
 from plait.ir.regions import results
 from plait.ir.signature import Computed, Signature
-from plait.ir.spec import is_float
+from plait.ir.spec import finfo, is_float
 from plait.testing.comparing import Tolerance
 from plait.testing.twins import twin
 from plait.tracer import flatten
@@ -64,7 +64,7 @@ def _gross_difference(actual: NDArray[Any], expected: NDArray[Any]) -> str | Non
     if not is_float(expected.dtype):
         return Tolerance(0, 0, False).difference(actual, expected)
     largest = np.abs(expected[np.isfinite(expected)].astype(float)).max(initial=0)
-    return Tolerance(2 ** (np.finfo(expected.dtype).nmant / 2), largest, False).difference(actual, expected)
+    return Tolerance(2 ** (finfo(expected.dtype).nmant / 2), largest, False).difference(actual, expected)
 
 
 def _ancestry(node: Node) -> list[Node]:

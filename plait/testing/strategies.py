@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from plait.ir import spec
-from plait.ir.spec import Shape, as_dtype, is_float, kind_of
+from plait.ir.spec import Shape, as_dtype, finfo, is_float, kind_of
 
 try:
     from hypothesis import strategies as st
@@ -39,7 +39,7 @@ def special_values(dtype: DTypeLike) -> NDArray[Any]:
     if own.kind == "b":
         return np.array([False, True])
     if kind_of(own) in "fc":
-        ends = np.finfo(own)
+        ends = finfo(own)
         sizes = np.array([0, 0.5, 1, 1.5, 2, 3, 100, np.inf, ends.max, ends.tiny, ends.smallest_subnormal], own)
         return np.concatenate([sizes, -sizes, np.array([np.nan], own)])
     limits = np.iinfo(own)

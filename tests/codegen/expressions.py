@@ -8,7 +8,7 @@ import pyopencl as cl
 
 from plait.codegen import arithmetic
 from plait.codegen.ctext import Code, type_name, unsigned
-from plait.ir.spec import is_float
+from plait.ir.spec import finfo, is_float
 from plait.runtime.devices import find_device
 
 LANES = (1, 2, 4, 8, 16)
@@ -72,7 +72,7 @@ def special_values(dtype):
     if dtype.kind == "b":
         return np.array([False, True])
     if is_float(dtype):
-        info = np.finfo(dtype)
+        info = finfo(dtype)
         edges = [info.smallest_subnormal, info.tiny, info.eps, info.max, np.log(info.max), np.inf, np.nan]
         values = np.array([0, 0.1, 0.5, 1, 1.5, 2, 2.5, 3, np.pi / 2, np.pi, 10, 100, 255, 1000, *edges], dtype)
         return np.concatenate([values, -values])
@@ -107,7 +107,7 @@ def differs(got, expected):
 
 def ulps(got, true):
     """The distance from a more precise result, in steps of `got`'s dtype. A wrong special value is infinitely far."""
-    info = np.finfo(got.dtype)
+    info = finfo(got.dtype)
     with np.errstate(all="ignore"):
         rounded = true.astype(got.dtype)
         step = np.ldexp(true.dtype.type(info.eps), np.frexp(np.maximum(np.abs(true), info.tiny))[1] - 1)

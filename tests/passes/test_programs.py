@@ -89,6 +89,8 @@ def test_dividing_by_a_constant_is_correctly_rounded(divisor):
     x = np.concatenate([bits.view(float), np.arange(-999.0, 999), [-0.0, np.inf, -np.inf, 5e-324]])
     with np.errstate(all="ignore"):
         assert_same(jit(lambda x: x / divisor, "gpu")(x), x / divisor)
+        x = np.concatenate([x, (np.arange(-999, 999) + 0.5) * divisor])
+        assert_same(jit(lambda x: np.rint(x / divisor), "gpu")(x), np.rint(x / divisor))
 
 
 def test_float16_quotients_are_correctly_rounded():

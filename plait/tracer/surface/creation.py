@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from plait.ir.spec import BOOL, DTYPES, FLOAT64, INT64, Layout, is_float
+from plait.ir.spec import BOOL, DTYPES, FLOAT64, INT64, Layout, finfo, is_float
 from plait.tracer import core, layouts
 from plait.tracer.core import as_tracer, cast
 from plait.tracer.dispatch import CREATORS, F, concrete, holds_symbolic, implements, not_yet
@@ -98,7 +98,7 @@ def arange(*bounds: Any, dtype: Any = None, **named: Any) -> Tracer:
     ):
         return as_tracer(np.arange(*bounds, dtype=dtype, **named))
     steps, dtype = range(*bounds), INT64 if dtype is None else core.supported(dtype)
-    exact = 2 ** np.finfo(dtype).nmant if is_float(dtype) else 0 if dtype == BOOL else np.iinfo(dtype).max
+    exact = 2 ** finfo(dtype).nmant if is_float(dtype) else 0 if dtype == BOOL else np.iinfo(dtype).max
     if (
         len(steps) < 2
         or max(abs(steps[0]), abs(steps[-1])) > exact
