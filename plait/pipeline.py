@@ -24,6 +24,7 @@ from plait.ir.spec import FLOAT64
 from plait.ir.target import Target
 from plait.passes import attention, layouts, movement, rounding, siblings, simplify, substitute
 from plait.passes.blocks import Block, Planner
+from plait.passes.channels import join_channels
 from plait.passes.counters import varies
 from plait.passes.grouping import Grouping
 from plait.passes.launches import share_launches
@@ -148,7 +149,7 @@ def compile_graph(
     graph, substitutions = optimise(graph, profile)
     _require_dtypes(graph, target)
     limits = options.limits or profile.limits
-    graph = siblings.merge(graph, profile, limits, substitutions)
+    graph = siblings.merge(join_channels(graph) if target.is_cpu else graph, profile, limits, substitutions)
     graph = layouts.arrange(layouts.halve_products(graph) if options.float16 else graph, profile)
     if options.float16:
         graph = layouts.halve_stored(graph, Grouping.of(graph, profile, limits, False).partition.reasons)

@@ -127,7 +127,7 @@ class Admission:
             if whole_rows and not self.fills_device(rows, max(draft.work, node.size * length_of(reduction)), reduction):
                 return f"its {name} has too few rows to fill the device"
             return Plan(rows, whole_rows)
-        if used.isdisjoint(draft.rows) and all(self._crosses(reduction, draft, site) for site in sites):
+        if used.isdisjoint(draft.rows) and all(self._crosses(node, reduction, draft, site) for site in sites):
             return Plan(draft.rows)  # One work-group spans all the columns, and so can reduce each row as it passes.
         if repeats > 0:
             return f"its {name} would be computed more than once"
@@ -138,8 +138,12 @@ class Admission:
             return f"its {name} reads long rows, and needs a loop of its own"
         return Plan(draft.rows)
 
-    def _crosses(self, reduction: Node, draft: Draft, site: Site) -> bool:
-        """Whether the group sums the columns of a large array, and `reduction` runs along its rows."""
+    def _crosses(self, node: Node, reduction: Node, draft: Draft, site: Site) -> bool:
+        """Whether the group sums the columns of a large array, and `reduction` runs along the same array's rows."""
+        operand = under_view(max(folded(reduction).args, key=lambda arg: arg.size))
+        array = max(self.cones[operand].leaves, key=lambda leaf: leaf.size, default=None)
+        if not any(array in self.cones[other].leaves for other in draft.operands if other is not node):
+            return False
         length, profile = length_of(reduction), self.profile
         fits = [var.extent for var in draft.rows] == [length] and 4 * length <= profile.span_bytes and not draft.tiles
         large = profile.moving_with(1, 4 * reduction.size * length) > 2 * profile.launch

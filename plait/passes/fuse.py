@@ -274,7 +274,7 @@ class _Fuser:
             fits = fits and not halos.too_deep(stages, host.rows, self.admission.profile)
         elif set(host.rows) == set(guest.rows):
             fits = not (host.tiles or guest.tiles) or host.tiles.keys().isdisjoint(guest.tiles)
-            fits &= bool(shared) or not (host.folds or guest.folds)
+            fits &= bool(shared) or (host.rows == guest.rows and not (host.folds or guest.folds))
         else:
             inside = set(host.rows) < set(guest.rows) and not guest.folds and not guest.tiles
             fits = inside and host.folds and any(free_in(point) == set(guest.rows) for point in shared)

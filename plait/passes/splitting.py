@@ -17,6 +17,9 @@ from plait.passes.profiles import Profile
 from plait.passes.schedules import schedule
 from plait.passes.sizing import is_long, share_out, wanted_groups
 
+_BAND = 128
+"""Rows."""
+
 
 def _state(fold: Term) -> list[DType]:
     return [fold.dtype] if fold.param == "dot" else [arg.dtype for arg in fold.args]
@@ -38,6 +41,11 @@ def _chunks(formula: Formula, plan: Schedule, profile: Profile) -> int:
     alone = max(profile.moving_with(plan.groups, nbytes), computing * max(units / plan.groups, 1))
     if profile.target.is_cpu:
         wanted = wanted_groups(formula, profile) if plan.groups < 2 * units else 1
+        # Strips of columns are walked one after another, so they are kept short enough to share their pages.
+        bands = max(volume(binder.vars) for binder in formula.outermost if binder.kind == "fold") // _BAND
+        in_strips = plan.family == "reduce" and any(split.lanes > 1 and split.tiles > 2 for split in plan.rows[-1:])
+        if in_strips and nbytes > profile.cache_bytes and bands >= 2 * units:
+            return min(bands, 8 * SHORT)
     else:
         alone *= 1 + (units / plan.groups) ** (2 if plan.groups > units else 1)
         wanted = profile.busy * profile.group_size // plan.group_size
@@ -66,7 +74,7 @@ def in_chunks(formula: Formula, plan: Schedule, chunks: int, profile: Profile) -
     folds = [binder for binder in long if binder.kind == "fold"]
     # Many chunks are merged by a team for each row, which wants them side by side.
     rows = tuple(var for split in plan.rows for var in split.vars)
-    rows = (*rows, chunk) if chunks > 2 * SHORT and not plan.tiling else (chunk, *rows)
+    rows = (*rows, chunk) if chunks > 2 * SHORT and not (plan.tiling or profile.target.is_cpu) else (chunk, *rows)
     shape = [var.extent for var in rows]
     counts = Counter(dtype for fold in folds for dtype in _state(fold))
     partials = {dtype: Node(Input("partials", Spec((n, *shape), dtype))) for dtype, n in counts.items()}

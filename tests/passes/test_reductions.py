@@ -157,3 +157,14 @@ def test_a_quotient_may_be_inexact_only_if_the_sum_is_linear_in_it(term, is_loos
     graph = lowered(function, *[(64, 64)] * 3).optimized
     quotient = next(node for node in graph if node.op.label == "divide")
     assert (quotient in summands(graph)) == is_loose
+
+
+def test_a_product_with_a_vector_is_not_nested_in_that_of_another_matrix():
+    assert len(lowered(lambda a, b, v: a @ (b @ v), (512, 512), (512, 512), (512,), target=ZEN).kernels) == 2
+    assert "chunks" not in lowered(lambda a, b, v: a @ (b @ v), (512, 512), (512, 512), (512,), target=ZEN).explain()
+
+
+def test_long_columns_are_summed_in_bands():
+    x = np.random.default_rng(0).integers(-9, 9, (4099, 1700)).astype(np.float32)
+    exact(lambda x: (x.sum(0), x.argmax(0)), x)
+    assert "32 chunks" in lowered(lambda x: x.sum(0), x.shape, target=ZEN).explain()

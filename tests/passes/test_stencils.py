@@ -111,6 +111,20 @@ def test_borders_within_one_kernel(function, target):
     exact(function, 64.0 * np.random.default_rng(0).integers(-9, 9, (45, 140)), target=target)
 
 
+def sharpen(image):
+    for mode in ("wrap", "edge", "constant"):
+        p = np.pad(image, [(1, 1), (2, 1), (0, 0)], mode=mode)
+        image = p[2:, 3:] - p[:-2, 1:-2] + np.roll(image, 2, 1)
+    image[1:-1, 2:] = image[:-2, :-2] * 2
+    return image
+
+
+@pytest.mark.parametrize("function", [sharpen, lambda image: sharpen(image)[..., ::-1]], ids=["joined", "told apart"])
+def test_channels_that_are_never_told_apart_lie_along_a_cpus_lines(function):
+    exact(function, np.random.default_rng(0).integers(-9, 9, (21, 45, 3)).astype(np.float32))
+    assert ("3 by 3 unroll" in lowered(function, (700, 900, 3), target=ZEN).explain()) == (function is not sharpen)
+
+
 def test_a_short_leading_axis_is_a_batch_unless_the_steps_mix_it():
     def steps(u, other):
         for _ in range(2):
