@@ -22,7 +22,7 @@ from plait.ir.regions import Region
 from plait.ir.schedule import Group
 from plait.ir.spec import FLOAT64
 from plait.ir.target import Target
-from plait.passes import attention, flattening, layouts, movement, rounding, siblings, simplify, substitute
+from plait.passes import attention, layouts, movement, regrouping, rounding, siblings, simplify, substitute
 from plait.passes.blocks import Block, Planner
 from plait.passes.channels import join_channels
 from plait.passes.counters import varies
@@ -38,7 +38,7 @@ Measure = Callable[[Program], Sequence[float]]
 Fired = list[tuple[Rule, Source | None]]
 
 SUBSTITUTIONS = (attention.RULES, substitute.RULES, substitute.SHARING_RULES)
-PASSES = (simplify.RULES + movement.RULES, *SUBSTITUTIONS, flattening.RULES, rounding.RULES)
+PASSES = (simplify.RULES + movement.RULES, *SUBSTITUTIONS, regrouping.RULES, rounding.RULES)
 
 
 @dataclass(frozen=True)
