@@ -75,7 +75,8 @@ class Call:
         }
         """By the position of an array, the write that kernels can make in the argument's own memory."""
 
-        self._plain = not (self.written or signature.checks or self.donated or observer)
+        self._has_effects = bool(self.written or self.donated or observer)
+        self._plain = not (self._has_effects or signature.checks)
         self._host_inputs = [self.bindings[leaf].spec for leaf in memories]
         self._small = self._plain and bool(specs) and shuttle.fits(device, self._host_inputs + specs)
 
@@ -101,7 +102,7 @@ class Call:
             scalars = [scalar.convert(values) for scalar in self._scalars]
         if not on_device and self._small and not out and (fetched := self._run_small(leaves, memory, scalars)):
             return self.results.make(fetched, False, leaves, values, None)
-        plain, device, arrays = self._plain, self._device, []
+        plain, has_effects, device, arrays = self._plain, self._has_effects, self._device, []
         for position, offset in self._arrays:
             leaf = leaves[position]
             if type(leaf) is Array and leaf.form.offset == offset:
@@ -109,13 +110,19 @@ class Call:
                 if storage.plain and storage.device is device:
                     arrays.append(storage)
                     continue
+                if storage.device is device and not (storage.exposed or storage.donated):
+                    arrays.append(storage)
+                    plain = False
+                    continue
             arrays.append(storage := self.bindings[position].read(leaf, memory.stream))
-            plain = plain and storage.plain
+            plain, has_effects = plain and storage.plain, has_effects or storage.exposed
         outputs: Any
-        if plain and not out:
-            outputs = (memory.ready or memory.launcher()).run(arrays, scalars)
-        else:
+        if has_effects or out:
             outputs = self._run_with_effects(leaves, memory, arrays, scalars, on_device, out or {})
+        else:
+            outputs = (memory.ready or memory.launcher()).run(arrays, scalars)
+            if not plain:
+                self._judge(verdicts.inherited(arrays), memory.stream, outputs, not on_device)
         if not on_device:
             specs = self.results.host_specs
             wanted = {output for position, output in self.results.sources.items() if not out or position not in out}
@@ -160,14 +167,7 @@ class Call:
                 storage.block.wait()
         if self._observer:
             self._observer(stream, outputs)
-        if self.signature.checks:
-            pending.append(verdicts.Verdict(stream, self.signature.checks, outputs))
-        if self.written or out or not on_device:
-            for verdict in pending:
-                verdict()
-        elif pending:
-            for output in self.results.sources.values():
-                outputs[output].checks, outputs[output].plain = tuple(pending), False
+        self._judge(pending, stream, outputs, bool(self.written or out or not on_device))
         for position, output in self.written.items():
             if output in own:
                 own[output].version += 1
@@ -181,6 +181,18 @@ class Call:
             else:
                 self.results.bindings[position].write(target, stream, source.snapshot())
         return outputs
+
+    def _judge(self, pending: list[verdicts.Verdict], stream: Stream, outputs: Sequence[Storage], now: bool) -> None:
+        """Raise what this run or an earlier one has found, either `now` or when a result is read."""
+        if self.signature.checks:
+            pending.append(verdicts.Verdict(stream, self.signature.checks, outputs))
+        if now:
+            for verdict in pending:
+                verdict()
+        elif checks := tuple(pending):
+            for output in self.results.sources.values():
+                storage = outputs[output]
+                storage.checks, storage.plain = checks, False
 
     def _own_memories(self, leaves: Sequence[Any], arrays: Sequence[Storage]) -> dict[int, Storage]:
         """The outputs that are written where their arguments lie: nothing else may still need the old contents."""

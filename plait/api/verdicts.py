@@ -1,5 +1,6 @@
 """Errors that only the device can find, such as an index out of range. They are raised when a result is read."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 
 from plait.ir.signature import Check
@@ -29,13 +30,17 @@ class Verdict:
         return self._failed is None
 
     def __call__(self) -> None:
-        if not self.passed() and self._failed:
+        if self._flags:
+            self.passed()
+        if self._failed:
             raise self._failed.error()
 
 
 def inherited(inputs: Iterable[Storage]) -> list[Verdict]:
     """The verdicts that a run's results depend on. A long chain of runs settles the oldest, so they stay few."""
-    verdicts: list[Verdict] = list(dict.fromkeys(check for storage in inputs for check in storage.checks))
+    # The results of one run share one tuple.
+    tuples = {id(checks): checks for storage in inputs if (checks := storage.checks)}.values()
+    verdicts: list[Verdict] = list(dict.fromkeys(itertools.chain(*tuples)))
     if len(verdicts) <= MOST_PENDING:
         return verdicts
     old, recent = verdicts[: -MOST_PENDING // 2], verdicts[-MOST_PENDING // 2 :]

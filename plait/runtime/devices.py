@@ -52,6 +52,8 @@ class Device:
         # PoCL compiles everything a second time to make a binary, and has a disk cache of its own.
         self.offers_binaries = self.platform != "Portable Computing Language"
         self.memories = Registry()
+        self.awaited: Any = None
+        """An event that is known to be over."""
         self._twins = {(self.target, self.discrete): self}
         self._streams: list[Stream] = []
         self._spare_streams: list[Stream] = []

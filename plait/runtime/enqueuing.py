@@ -15,7 +15,8 @@ Launch = Callable[[Any], Any]
 """Enqueues one kernel on a queue."""
 
 # Linux finds a symbol in the libraries that a module has loaded, and so in the loader that pyopencl itself uses.
-_enqueue = ctypes.PyDLL(pyopencl._cl.__file__).clEnqueueNDRangeKernel if sys.platform == "linux" else None
+_library = ctypes.PyDLL(pyopencl._cl.__file__) if sys.platform == "linux" else None
+_enqueue = getattr(_library, "clEnqueueNDRangeKernel", None)
 
 
 def without_event(kernel: Any, total: tuple[int], group: tuple[int]) -> Launch:

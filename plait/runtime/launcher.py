@@ -15,7 +15,7 @@ from plait.runtime.enqueuing import without_event
 from plait.runtime.flows import Walk
 from plait.runtime.planning import MemoryPlan
 from plait.runtime.storage import Storage
-from plait.runtime.streams import RUN_AHEAD, Stream
+from plait.runtime.streams import Stream
 
 if TYPE_CHECKING:
     from plait.runtime.execution import LoadedProgram
@@ -189,6 +189,7 @@ class Launcher:
                         launch(queue)
                     kernel, total, group, _ = self._steps[-1]
                     event = _enqueue(queue, kernel, total, group)
+                    stream.credit -= len(self._steps)
                 if event is None:
                     return outputs
                 queue.flush()
@@ -204,7 +205,6 @@ class Launcher:
             except BaseException:
                 queue.finish()  # Ctrl-C, say: kernels are in flight that their blocks do not know of.
                 raise
-            stream.credit -= len(self._steps)
             if stream.credit <= 0:
                 stream.throttle(event)
         return outputs
@@ -227,20 +227,21 @@ class Launcher:
             values[buffer] = value
         order = Walk(queue, values, self._counters).launches(self._flow or tuple(range(len(self._steps))))
         is_short, is_pending = not self._flow and len(self._steps) < _WORTH_A_MARKER, False
-        for count, step in enumerate(order, 1):
+        for step in order:
             launch, (kernel, total, group, changes) = self._launches[step], self._steps[step]
             if launch.copies and values[launch.buffers[0]] is values[launch.buffers[1]]:
                 continue
             for setter, index, position in changes:
                 setter(index, values[position])
-            if is_short or profile or not count % RUN_AHEAD:
+            stream.credit -= 1
+            if is_short or profile or stream.credit <= 0:
                 event, is_pending = _enqueue(queue, kernel, total, group), False
             else:
                 self._unwatched[step](queue)
                 is_pending = True
             if profile:
                 profile.note_kernel(launch, self._outline, stream.name, event)
-            if not count % RUN_AHEAD:
+            if stream.credit <= 0:
                 queue.flush()
                 stream.throttle(event)
         return cl.enqueue_marker(queue) if is_pending else event

@@ -75,13 +75,16 @@ class Storage:
     def wait(self) -> None:
         """Until the contents are there. Raises if they come from a run that failed a check."""
         if forks.forked or not self.plain:
-            self._require_alive()
+            if forks.forked or self.donated or self.exposed:
+                self._require_alive()
             for check in self.checks:
                 check()
             if self.exposed:
                 self.block.wait()
-        if (event := self.block.written) is not None:
+        # The results of one run share an event, and are often waited for one after another.
+        if (event := self.block.written) is not self.device.awaited and event is not None:
             event.wait()
+            self.device.awaited = event
 
     def read(self, stream: Stream, start: int, nbytes: int) -> Storage:
         """Storage whose block starts with these bytes."""

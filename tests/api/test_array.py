@@ -83,3 +83,10 @@ def test_python_reads_an_array():
         bool(plait.device_put([1, 2]))
     with pytest.raises(AttributeError):
         a.colour  # noqa: B018
+
+
+def test_device_put_leaves_what_is_no_array_in_a_nest():
+    state = plait.device_put({"weights": [ramp(3)], "rate": 0.1, "name": "adam", "bias": None})
+    assert isinstance(state["weights"][0], plait.Array)
+    assert (state["rate"], state["name"], state["bias"]) == (0.1, "adam", None)
+    same(plait.device_put([1.0, 2.0]), np.array([1.0, 2.0]))
