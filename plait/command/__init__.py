@@ -1,6 +1,7 @@
 """The command `plait`: its flags, and how it ends. docs/command.md describes it."""
 
 import argparse
+import contextlib
 import os
 import sys
 from collections.abc import Sequence
@@ -18,9 +19,10 @@ _EXAMPLES = """examples:
 
 
 def _positive(text: str) -> float:
-    if not 0 < (value := float(text)) < float("inf"):
-        raise ValueError(text)
-    return value
+    with contextlib.suppress(ValueError):
+        if 0 < (value := float(text)) < float("inf"):
+            return value
+    raise argparse.ArgumentTypeError(f"{text!r} is not a positive number")
 
 
 def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from plait.command.reports import Mistake
 from plait.command.targets import Parameter
-from plait.ir.spec import Spec, kind_of
+from plait.ir.spec import Spec, as_dtype, kind_of
 
 
 def gather(
@@ -54,15 +54,21 @@ def _read(text: str) -> Iterator[tuple[str, Any]]:
     try:
         stored = np.load(path, allow_pickle=False)
         if isinstance(stored, np.ndarray):
-            yield name, stored
+            yield name, _typed(stored)
             return
         with stored:
             if name and len(stored) != 1:
                 raise Mistake(f"{path} holds {len(stored)} arrays, so it cannot be the one input `{name}`.")
             # `np.savez` gives arrays without names these.
-            yield from ((name or ("" if re.fullmatch(r"arr_\d+", key) else key), x) for key, x in stored.items())
+            for key, x in stored.items():
+                yield name or ("" if re.fullmatch(r"arr_\d+", key) else key), _typed(x)
     except (ValueError, EOFError, zipfile.BadZipFile):
         raise Mistake(f"{path} is damaged, or is not a .npy or .npz file of numbers.") from None
+
+
+def _typed(array: Any) -> Any:
+    """NumPy's format has no name for bfloat16, and `np.save` writes it as two plain bytes."""
+    return array.view(as_dtype("bfloat16")) if array.dtype == np.dtype("V2") else array
 
 
 def _assigned(parameters: Sequence[Parameter], given: Sequence[tuple[str, Any]]) -> dict[str, Any]:

@@ -34,6 +34,8 @@ def blamed_on_input(*kinds: type[Exception]) -> Iterator[None]:
         yield
     except Mistake:
         raise
+    except SystemExit as error:
+        raise Mistake(f"The target's code called sys.exit({error.code!r}).") from error
     except kinds as error:
         text = str(error)
         if isinstance(error, OSError) and error.filename:
@@ -44,7 +46,7 @@ def blamed_on_input(*kinds: type[Exception]) -> Iterator[None]:
 
 
 def _is_script(file: str) -> bool:
-    return "site-packages" not in file and "dist-packages" not in file
+    return file.endswith(".py") and "site-packages" not in file and "dist-packages" not in file
 
 
 @contextlib.contextmanager

@@ -73,15 +73,18 @@ def _free(program: plait.Executable, values: Mapping[str, Any]) -> dict[str, Any
     return {name: value for name, value in values.items() if name in program.inputs.names}
 
 
-def _require_folder(path: str) -> None:
-    """Checked first, since compiling may take long."""
+def _require_place(path: str, flags: Namespace) -> None:
+    """For a file that is to be written. Checked first, since compiling may take long."""
     if not os.path.isdir(folder := os.path.dirname(path) or "."):
         raise Mistake(f"There is no folder {folder}.")
+    sources = [flags.target, flags.target.rpartition(":")[0]]
+    if os.path.exists(path) and any(os.path.exists(source) and os.path.samefile(path, source) for source in sources):
+        raise Mistake(f"{path} is the target itself, and would be lost. Give another name.")
 
 
 def run(flags: Namespace) -> Report:
     if flags.output:
-        _require_folder(flags.output)
+        _require_place(flags.output, flags)
         if not flags.output.endswith((".npy", ".npz")):
             raise Mistake(f"The output must be a .npy or a .npz file, not {flags.output}.")
     target, values = _opened(flags, flags.random)
@@ -126,7 +129,7 @@ def _glance(x: Any, summary: Mapping[str, Any]) -> str:
 
 def explain(flags: Namespace) -> Report:
     if flags.html:
-        _require_folder(flags.html)
+        _require_place(flags.html, flags)
     elif flags.profile:
         raise Mistake("--profile adds times to a page, so give --html FILE too. `plait bench --profile` prints them.")
     target, values = _opened(flags)
@@ -196,7 +199,7 @@ def bench(flags: Namespace) -> Report:
 
 
 def save(flags: Namespace) -> Report:
-    _require_folder(flags.output)
+    _require_place(flags.output, flags)
     program = _compiled(_lowered(*_opened(flags)))
     with working(f"Writing {flags.output}"), blamed_on_input():
         program.save(flags.output)

@@ -6,10 +6,17 @@ from typing import Any
 import numpy as np
 import onnx
 
+from plait import nn
 from plait.nn.arrays import matmul
 from plait.onnx.values import is_known
 
 Producers = Mapping[str, onnx.NodeProto]
+
+
+def recognised(node: onnx.NodeProto, producers: Producers, values: Mapping[str, Any]) -> Any:
+    """The value of a node that ends one of these spellings, or None."""
+    idiom = {"MatMul": _guarded_attention, "Sub": _log_softmax}.get(node.op_type)
+    return idiom(node, producers, values) if idiom and not node.domain and len(node.input) == 2 else None
 
 
 def _made_by(name: str, operator: str, producers: Producers) -> onnx.NodeProto | None:
@@ -19,13 +26,13 @@ def _made_by(name: str, operator: str, producers: Producers) -> onnx.NodeProto |
     return node if node and node.op_type == operator and not node.domain else None
 
 
-def guarded_attention(node: onnx.NodeProto, producers: Producers, values: Mapping[str, Any]) -> Any:
+def _guarded_attention(node: onnx.NodeProto, producers: Producers, values: Mapping[str, Any]) -> Any:
     """`Where(hopeless, 0, Softmax(scores)) @ v`, with the guard moved behind the product; or None.
 
     PyTorch and ONNX's Attention give rows whose keys are all masked no weights, where softmax gives NaN. That concerns
     whole rows, so it can as well be done to the result. Then the softmax meets its product, and attention streams.
     """
-    guard = producers.get(node.input[0]) if node.op_type == "MatMul" and not node.domain else None
+    guard = producers.get(node.input[0])
     if not guard or guard.op_type != "Where" or not (softmax := _made_by(guard.input[2], "Softmax", producers)):
         return None
     hopeless, zero, weights, v = (values[name] for name in (*guard.input, node.input[1]))
@@ -40,3 +47,23 @@ def guarded_attention(node: onnx.NodeProto, producers: Producers, values: Mappin
         return None
     # No weights give zeros, but NaN against a value that is not finite.
     return np.where(hopeless, np.sum(v * 0, axis=-2, keepdims=True), result) if weights.ndim > 1 else None
+
+
+def _log_softmax(node: onnx.NodeProto, producers: Producers, values: Mapping[str, Any]) -> Any:
+    """`shifted - Log(ReduceSum(Exp(shifted)))`, where `shifted` is `x - ReduceMax(x)`, as the layer; or None.
+
+    That is what inlining makes of LogSoftmax. Taken step by step, it gives 0 for any probability that rounds to 1.
+    """
+    steps, name = [], node.input[1]
+    for operator in ("Log", "ReduceSum", "Exp", "Sub", "ReduceMax"):
+        if not (step := producers.get(name)) or step.op_type != operator or step.domain:
+            return None
+        steps.append(step)
+        name = step.input[operator == "Sub"]
+    _, total, _, shift, top = steps
+    x, kept = values[name], values[top.output[0]].shape
+    if (shift.output[0], shift.input[0]) != (node.input[0], name) or not x.size:
+        return None
+    if values[total.output[0]].shape != kept or len(kept) != x.ndim:
+        return None
+    return nn.log_softmax(x, tuple(k for k, n in enumerate(kept) if n == 1))

@@ -12,7 +12,8 @@ import onnx
 
 from plait.errors import TraceError
 from plait.onnx import operators as operators
-from plait.onnx.idioms import guarded_attention
+from plait.onnx.checking import require_attributes, require_inputs
+from plait.onnx.idioms import recognised
 from plait.onnx.reading import ModelError, domain_of, lacking_for, opsets_of
 from plait.onnx.registry import Operator, defaults_of, implementation, schema_of
 from plait.onnx.values import array_of, traced, unsupported, weight
@@ -30,13 +31,15 @@ class Scope:
     values: MutableMapping[str, Any]
     attributes: Attributes = field(default_factory=dict)
     """Those of the call, inside a function."""
+    is_standard: bool = False
+    """Whether the nodes are ONNX's own definition of an operator. Some of those stretch their schemas."""
 
     def run(self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]) -> list[Any]:
         producers = {name: node for node in nodes for name in node.output}
         for node in nodes:
             try:
                 inputs = list(map(self._value, node.input))
-                better = guarded_attention(node, producers, self.values)
+                better = recognised(node, producers, self.values)
                 results = self._apply(node, inputs) if better is None else [better]
                 if any(node.output[len(results) :]):
                     raise unsupported(f"Output {len(results)}")
@@ -64,11 +67,14 @@ class Scope:
         for item in lacking_for(node, self.opsets):
             raise unsupported(item[0].upper() + item[1:])
         schema = schema_of(node.op_type, domain, self.opsets[domain])
+        if not self.is_standard:
+            require_attributes(schema, attributes)
+            require_inputs(schema, inputs)
         attributes = defaults_of(schema) | attributes
         if entry := implementation(schema):
             return self._compute(entry, inputs, attributes, len(node.output))
         function = _definition(schema, node, inputs, attributes, self.opsets[domain])
-        return self._call(function, node, inputs, attributes)
+        return replace(self, is_standard=True)._call(function, node, inputs, attributes)
 
     def _compute(self, entry: Operator, inputs: list[Any], attributes: Attributes, outputs: int) -> list[Any]:
         keywords = {name: self._decoded(a) for name, a in attributes.items() if name in entry.parameters}
@@ -105,7 +111,7 @@ class Scope:
     ) -> list[Any]:
         values = dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False))
         attributes = {attribute.name: attribute for attribute in function.attribute_proto} | dict(attributes)
-        scope = Scope(self.opsets | opsets_of(function), self.functions, values, attributes)
+        scope = replace(self, opsets=self.opsets | opsets_of(function), values=values, attributes=attributes)
         wanted = [own if name else "" for own, name in zip(function.output, node.output, strict=False)]
         return scope.run(function.node, wanted)
 

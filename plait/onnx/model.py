@@ -16,6 +16,7 @@ from plait.api.lowered import Lowered
 from plait.ir.options import Options
 from plait.ir.spec import Spec
 from plait.ir.target import Target
+from plait.onnx.checking import require_outputs
 from plait.onnx.interpreter import Scope
 from plait.onnx.reading import Port, Source, function_key, opsets_of, read
 from plait.onnx.values import NeedsValues, weight
@@ -56,7 +57,9 @@ class _Forward:
             values[self.ports[name].name] = _checked(value, self.ports[name])
         functions = {function_key(function): function for function in self.proto.functions}
         graph, scope = self.proto.graph, Scope(opsets_of(self.proto), functions, values)
-        return tuple(core.copy(core.as_tracer(x), "C") for x in scope.run(graph.node, [v.name for v in graph.output]))
+        outputs = [core.as_tracer(x) for x in scope.run(graph.node, [value.name for value in graph.output])]
+        require_outputs(graph.output, outputs)
+        return tuple(core.copy(x, "C") for x in outputs)
 
 
 def _checked(value: Any, port: Port) -> Any:

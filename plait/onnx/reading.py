@@ -1,5 +1,6 @@
 """From a file to a model's graph, weights and ports, or to one error that says all that is wrong with it."""
 
+import collections
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -19,7 +20,7 @@ _DAMAGE = (DecodeError, ValueError, TypeError, onnx.checker.ValidationError)
 
 
 class ModelError(ValueError):
-    """A file is not an ONNX model, or is a damaged one."""
+    """A file is not an ONNX model, or is a damaged or invalid one."""
 
 
 class Port(NamedTuple):
@@ -67,6 +68,9 @@ def read(source: Source) -> tuple[onnx.ModelProto, dict[str, NDArray[Any]]]:
             model.ParseFromString(source if isinstance(source, bytes) else Path(source).read_bytes())
         if not (model.ir_version and model.opset_import and model.graph.output):
             raise ValueError("it has no graph, or no opset")
+        made = collections.Counter(name for node in model.graph.node for name in node.output if name)
+        if twice := [name for name, count in made.items() if count > 1]:
+            raise ValueError(f"more than one node computes `{twice[0]}`")
         if lacking := sorted(set(_lacking(model))):
             raise UnsupportedError(
                 f"{title} needs what Plait does not support:\n" + "\n".join(f"  {item}" for item in lacking),

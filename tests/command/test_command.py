@@ -27,6 +27,9 @@ def in_place(x):
 def branchy(x):
     return x if x.sum() > 0 else -x
 
+def quits(x):
+    raise SystemExit(0)
+
 def broken(x):
     return x.reshape(7)
 """
@@ -67,6 +70,12 @@ def test_a_function_takes_arrays_and_numbers(plait):
     assert "[1. 2. 3.]" in plait("run own.py:in_place x.npy")[1]
 
 
+def test_bfloat16_outputs_are_read_back(plait):
+    assert plait("run own.py:in_place --shape 3:bfloat16 -o y.npz")[0] == 0
+    first = np.load("y.npz")["x"].view("bfloat16")
+    assert json.loads(plait("run own.py:in_place y.npz --json")[1])["outputs"]["x"]["values"] == (first + 1).tolist()
+
+
 def test_explain(plait):
     code, out, _ = plait("explain own.py:scaled --shape 64x64:float16 --source --graph")
     assert code == 0 and "fuses" in out and "__kernel" in out and "float16[64, 64]" in out
@@ -98,6 +107,9 @@ def test_explain_writes_a_page(plait):
         ("explain own.py:scaled x.npy --html nowhere/page.html", "There is no folder nowhere"),
         ("explain own.py:scaled x.npy --html .", "Is a directory"),
         ("explain own.py:scaled x.npy --profile", "give --html FILE too"),
+        ("compile model.onnx --dim batch=1 -o ./model.onnx", "is the target itself"),
+        ("explain own.py:scaled x.npy --html own.py", "is the target itself"),
+        ("run own.py:quits x.npy", "sys.exit(0)"),
         ("run own.py x.npy", "own.py:function"),
         ("run own.py:absent", "It has: scaled, in_place"),
         ("run own.py:branchy x.npy", "return x if x.sum() > 0 else -x"),

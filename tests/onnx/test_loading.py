@@ -104,3 +104,31 @@ def test_the_backend_runs_a_node():
 
 def test_the_docs_list_the_operators():
     assert catalogue.table() in (Path(__file__).parents[2] / "docs" / "onnx.md").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("nodes", "message"),
+    [
+        ("y = Add(x)", "needs its input B"),
+        ("y = Add(x, x, x)", "given 3 inputs"),
+        ("y = Add(x, k)", "one type, but are float32 and int64"),
+        ("y = Sqrt(k)", "cannot be int64"),
+        ("y = Concat(x, x)", "needs the attribute axis"),
+        ('y = Softmax <axis = "a"> (x)', "axis of Softmax must be of type int"),
+        ("y = Neg(k)", "declared as float32, but the model computes int64"),
+        ("y = Neg(x) \n y = Exp(y)", "more than one node computes `y`"),
+    ],
+)
+def test_an_invalid_model_is_refused(nodes, message):
+    with pytest.raises(plait.onnx.ModelError, match=message):
+        plait.onnx.load(parse(f"g (float[2] x) => (float[2] y) {{ {nodes} }}", k=np.int64([1, 2])))(normal(2))
+
+
+@pytest.mark.parametrize(("top", "total", "kept"), [(0, 0, 1), (1, 1, 1), (0, 1, 1), (1, 1, 0)])
+def test_only_a_true_log_softmax_is_taken_for_one(top, total, kept):
+    text = f"""g (float[3, 3] x) => (float[3, 3] y) {{
+        m = ReduceMax <keepdims = {kept}> (x, top) \n d = Sub(x, m) \n e = Exp(d)
+        s = ReduceSum <keepdims = {kept}> (e, total) \n l = Log(s) \n y = Sub(d, l)
+    }}"""
+    model, x = parse(text, top=np.int64([top]), total=np.int64([total])), normal(3, 3)
+    np.testing.assert_allclose(plait.onnx.load(model)(x), reference(model, x), atol=1e-6)
