@@ -30,7 +30,7 @@ def require_inputs(schema: Any, inputs: Sequence[Any]) -> None:
         is_absent = position >= len(inputs) or (x is None and not _may_be_empty(formal.types))
         if is_absent and formal.option != formal.option.Optional:
             raise ModelError(f"{schema.name} needs its input {formal.name}.")
-        if not hasattr(x, "dtype") or not formal.is_homogeneous:
+        if x is None or not hasattr(x, "dtype") or not formal.is_homogeneous:
             continue
         dtype = x.dtype.newbyteorder("=")
         if (first := dtypes.setdefault(formal.type_str, dtype)) != dtype:
