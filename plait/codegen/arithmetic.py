@@ -18,8 +18,7 @@ __all__ = [
 
 _SUFFIXES = {
     "constant": ("_by_constant", ""),
-    "whole": ("",),
-    "whole by constant": ("_for_rounding", ""),
+    "coarse": ("_coarsely", ""),
     "exact": ("",),
     "sum": ("_sum", ""),
     "fast": ("_fast", "_sum", ""),
@@ -45,8 +44,8 @@ def build_options(target: Target) -> tuple[str, ...]:
 def operation(name: str, dtype: DType, lanes: int, target: Target, precision: str = "exact") -> Code:
     """A row of `OPERATIONS` on its common `dtype`.
 
-    `precision` is "exact", "sum" (a term of a float sum, which may be 2 ulp off) or "fast" (`fast_math`). "constant" is
-    exact, for a last operand that the compiler knows, and a result that is "whole" is only rounded to an integer.
+    `precision` is "exact", "sum" (a term of a float sum, which may be 2 ulp off) or "fast" (`fast_math`).
+    A quotient with a "constant" divisor is exact too, and a "coarse" one is except near the ends of the range.
     """
     row, held = OPERATIONS[name], register_dtype(dtype)
     code = _formula(row, dtype, lanes, target, precision)

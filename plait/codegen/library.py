@@ -56,6 +56,7 @@ def _files(dtype: DType, target: Target) -> list[str]:
         "native": single and not target.is_cpu,
         "cpu64": dtype == FLOAT64 and target.is_cpu,
         "gpu64": dtype == FLOAT64 and not target.is_cpu,
+        "quotients": dtype.kind == "f" and not target.is_cpu and target.fma and target.exact_divide,
         "ptx": single and target.ptx >= 80,
     }
     return [file for file, wanted in applies.items() if wanted]

@@ -11,12 +11,8 @@ from plait.codegen import arithmetic
 from plait.codegen.ctext import Code
 from plait.codegen.statements import Builder, Value
 from plait.ir.elementwise import OPERATIONS
-from plait.ir.spec import BOOL, FLOAT64, INT32, DType
+from plait.ir.spec import BOOL, INT32, DType
 from plait.ir.target import Target
-
-
-def _is_moderate(number: Any) -> bool:
-    return number is not None and 2.0**-64 < abs(number) < 2.0**64
 
 
 class Vectors(Builder):
@@ -58,8 +54,6 @@ class Vectors(Builder):
                     return other
                 if one.number == 0 and dtype == BOOL:
                     return one
-        if name == "divide" and dtype == FLOAT64 and not self.target.is_cpu and _is_moderate(values[1].number):
-            precision = "whole by constant" if precision == "whole" and abs(values[1].number) >= 1 else "constant"
         lanes = max(value.lanes for value in values)
         return self.operate(name, [self.widen(value, lanes) for value in values], dtype, precision)
 

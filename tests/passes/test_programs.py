@@ -83,14 +83,15 @@ def test_no_lane_can_skip_a_shuffle(function, shapes):
     assert not any("?" in line or "&&" in line for line in shuffles)
 
 
-@pytest.mark.parametrize("divisor", [3.0, -20.0, 0.1, 255.0, 2 - 2.0**-52, 1e-15, 1e300])
-def test_dividing_by_a_constant_is_correctly_rounded(divisor):
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("divisor", [3.0, -20.0, 0.1, 255.0, 2 - 2.0**-23, 2 - 2.0**-52, 1e-6, 1e30])
+def test_dividing_by_a_constant_is_correctly_rounded(divisor, dtype):
     bits = np.random.default_rng(0).integers(0, 2**64, 1 << 16, np.uint64)
-    x = np.concatenate([bits.view(float), np.arange(-999.0, 999), [-0.0, np.inf, -np.inf, 5e-324]])
+    halves, ends = (np.arange(-999, 999) + 0.5) * divisor, [0.0, -0.0, np.inf, -np.inf, np.finfo(dtype).max]
+    x = np.concatenate([bits.view(dtype), np.arange(-999, 999), halves, ends], dtype=dtype)
     with np.errstate(all="ignore"):
-        assert_same(jit(lambda x: x / divisor, "gpu")(x), x / divisor)
-        x = np.concatenate([x, (np.arange(-999, 999) + 0.5) * divisor])
-        assert_same(jit(lambda x: np.rint(x / divisor), "gpu")(x), np.rint(x / divisor))
+        for function in (lambda x: x / divisor, lambda x: np.rint(x / divisor), lambda x: (x / divisor) ** 2):
+            assert_same(jit(function, "gpu")(x), function(x))
 
 
 def test_float16_quotients_are_correctly_rounded():
