@@ -69,7 +69,7 @@ _ROWS = [
     _row(np.floor_divide, {NUMBER: "$floor_divide({0}, {1})"}, cost=30),
     _row(np.remainder, {NUMBER: "$remainder({0}, {1})"}, cost=30),
     _row(np.fmod, {FLOAT: "$fmod({0}, {1})", INT: "{0} % $safe_divisor({1})"}, cost=30, rounds=False),
-    replace(_row(np.power, {FLOAT: "pow({0}, {1})", INT: "$power({0}, {1})"}, cost=30), approximate=True),
+    replace(_row(np.power, {FLOAT: "$pow({0}, {1})", INT: "$power({0}, {1})"}, cost=30), approximate=True),
     _row(np.equal, {ANY: "{0} == {1}"}, BOOL),
     _row(np.not_equal, {ANY: "{0} != {1}"}, BOOL),
     # True is 1 in a scalar and -1 in a vector, so booleans have no order in C.

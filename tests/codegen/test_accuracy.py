@@ -59,6 +59,16 @@ def test_powers_stay_within_four_ulp():
     check({"power": 4}, (bases, exponents.astype(FLOAT32)), "exact")
 
 
+@pytest.mark.portable
+@pytest.mark.parametrize("dtype", [FLOAT32, FLOAT64], ids=str)
+def test_extreme_operands_spoil_neither_their_own_lane_nor_others(dtype):
+    info, rng = np.finfo(dtype), np.random.default_rng(0)
+    small = info.tiny * np.array([0, 2**-20, *rng.uniform(0.25, 2, 40)], dtype)
+    pool = np.array([*small, info.max, info.max / 7, np.inf, np.nan, 1, -2, *np.exp(rng.uniform(-80, 80, 20))], dtype)
+    operands = rng.choice(pool, 1 << 14), rng.choice(np.array([*pool, *[0.1, 0.5, -0.75, 3] * 9], dtype), 1 << 14)
+    check({"power": 4, "fmod": 0}, operands, "exact")
+
+
 def test_terms_of_a_sum_stay_within_two_ulp():
     check({"divide": 2, "sqrt": 2}, samples(FLOAT32, POINTS), "sum")
 

@@ -24,6 +24,10 @@ $T $floor_divide($T a, $T b) {
     return b == 0 ? plain : near == 0 ? copysign(($T)0, plain) : whole;
 }
 
+$T $pow($T a, $T b) {
+    return pow(a, b);
+}
+
 // Three multiplications by powers of two. A downward one leaves a whole mantissa's worth for the last, so a product
 // that is rounded on the way ends as zero.
 $T $ldexp($T x, int$N exponent) {
