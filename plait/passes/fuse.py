@@ -106,7 +106,7 @@ class _Fuser:
             return
         if self._is_prepared(node) and any(draft.stage == "run" for draft in needs):
             return self._store(node, needs, "prepare", "it depends on constants alone, so it is computed once")
-        stage = "run" if node in self.results or any(draft.stage == "run" for draft in needs) else "prepare"
+        stage = "run" if node in self.results or all(draft.stage == "run" for draft in needs) else "prepare"
         reason = "it is a result"
         if node not in self.results:
             plans = {draft: self.admission.plan(node, draft, sites) for draft, sites in needs.items()}
@@ -154,8 +154,17 @@ class _Fuser:
         for reader in needs:
             if reader is not home:
                 home.precede(reader)
+                if (home.stage, reader.stage) == ("run", "prepare"):
+                    self._postpone(reader)
                 reader.reads[node] = [site.point for site in needs[reader]]
                 self.partition.reasons[node] = reason
+
+    def _postpone(self, draft: Draft) -> None:
+        """Run the draft on each call, and so all that reads it."""
+        for later in post_order([draft], lambda each: [r for r in each.readers if r.stage == "prepare"]):
+            later.stage = "run"
+            for node in later.stores:
+                self.partition.reasons[node] = "it comes from a constant that each call returns or overwrites"
 
     def _home(self, node: Node, needs: Needs, stage: str) -> tuple[Draft, Point, Plan] | None:
         """A group that needs every element of `node`, and can store it before the others run."""

@@ -102,3 +102,30 @@ def test_float16_quotients_are_correctly_rounded():
 
 def test_adding_zero_to_bfloat16_clears_the_sign_of_zero():
     assert not np.signbit(jit(lambda x: x + bfloat16(0))(np.array([-0.0], bfloat16)))
+
+
+def _read_constant(x, row):
+    table = row[:, None] * row
+    return table * x, np.cumsum(table, axis=0) + x
+
+
+def _return_constant(x, row):
+    table = row[:, None] * row
+    return table, np.cumsum(table, axis=0) + x
+
+
+def _overwrite_constant(x, row):
+    table = np.tile(row, (4000, 1)) * row.sum()
+    total = np.sort(table, axis=1).max(0)
+    table[0] = x
+    return table, total + x
+
+
+@pytest.mark.parametrize("function", [_read_constant, _return_constant, _overwrite_constant])
+def test_nothing_is_prepared_from_a_large_constant_before_that_is_computed(function):
+    row = np.arange(40.0)
+    constant = plait.device_put(row)
+    compiled = plait.jit(lambda x: function(x, constant))
+    for x in (row + 1, row - 1):
+        for actual, expected in zip(compiled(x), function(x, row), strict=True):
+            assert_same(actual, expected)
