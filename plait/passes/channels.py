@@ -51,7 +51,12 @@ def _remade(node: Node, args: list[Node]) -> Node | None:
         return None
     if isinstance(op, Concatenate) and op.axis < last:
         return Node(op, *args, source=node.source)
-    if isinstance(op, Update) and op.steps[last - 1] == 1 and not moves(node):
+    if (
+        isinstance(op, Update)
+        and op.steps[last - 1] == 1
+        and not moves(node)
+        and _last_axis(node.args[1].shape) == last
+    ):
         starts = (*op.starts[: last - 1], op.starts[last - 1] * node.shape[last])
         return Node(replace(op, starts=starts, steps=op.steps[:last]), *args, source=node.source)
     return None

@@ -125,6 +125,15 @@ def test_channels_that_are_never_told_apart_lie_along_a_cpus_lines(function):
     assert ("3 by 3 unroll" in lowered(function, (700, 900, 3), target=ZEN).explain()) == (function is not sharpen)
 
 
+def test_a_write_to_one_channel_is_not_taken_for_whole_pixels():
+    def paint(image, strip):
+        image = np.diff(image * 2, axis=1)
+        image[:, :3, 0] = strip
+        return image
+
+    exact(paint, np.arange(3000.0).reshape(20, 50, 3) ** 2, np.arange(60.0).reshape(20, 3))
+
+
 def test_a_short_leading_axis_is_a_batch_unless_the_steps_mix_it():
     def steps(u, other):
         for _ in range(2):
