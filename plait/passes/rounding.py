@@ -14,6 +14,8 @@ from plait.passes.simplify import fold_constants, name_of, uniform_value
 RULES: list[Rule] = [Rule(Elementwise, fold_constants), Rule(Cast, fold_constants)]
 _MODERATE = 2.0**20
 _ROUNDINGS = ("floor", "ceil", "trunc", "rint", "floor_divide", "remainder", "fmod")
+_MOST_PRODUCTS = 64
+"""Between a node and its sums. Beyond this it is left exact, which keeps the search short."""
 
 
 def _feeds_decision(node: Node, context: Context) -> bool:
@@ -95,7 +97,8 @@ def summands(graph: Graph) -> set[Node]:
     Relative error stays as it is through a product. An addition may cancel, so what follows one must be linear in it.
     """
     found: set[Node] = set()
-    linear: set[Node] = set()
+    linear: dict[Node, set[tuple[Node, int]]] = {}
+    """For each node that the sums are linear in, the products that it reaches and as which factor."""
     outputs = set(graph.outputs)
 
     def is_sum(user: Node) -> bool:
@@ -108,8 +111,13 @@ def summands(graph: Graph) -> set[Node]:
         return user in linear and name_of(user) in ("add", "subtract", "fma")
 
     def keeps_linear(user: Node, node: Node) -> bool:
-        once = user.args.count(node) == 1 and not (name_of(user) == "divide" and node is user.args[1])
-        return once and (is_sum(user) or adds(user) or (user in linear and scales(user)))
+        divides = name_of(user) == "divide" and node is user.args[1]
+        return not divides and (is_sum(user) or adds(user) or (user in linear and scales(user)))
+
+    def factors(user: Node, node: Node) -> set[tuple[Node, int]]:
+        is_product = type(user.op) is Contraction or name_of(user) in ("multiply", "fma")
+        own = {(user, k) for k, arg in enumerate(user.args[:2]) if is_product and arg is node}
+        return own if is_sum(user) else own | linear[user]
 
     for node in reversed(graph.nodes):
         if node.dtype in (FLOAT32, FLOAT64) and node not in outputs:
@@ -117,5 +125,7 @@ def summands(graph: Graph) -> set[Node]:
             if all(is_sum(user) or adds(user) or (user in found and scales(user)) for user in users):
                 found.add(node)
             if all(keeps_linear(user, node) for user in users):
-                linear.add(node)
+                reached = set().union(*(factors(user, node) for user in users))
+                if len(reached) == len(dict(reached)) <= _MOST_PRODUCTS:
+                    linear[node] = reached
     return found

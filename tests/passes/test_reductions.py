@@ -150,7 +150,14 @@ def test_a_variance_agrees_with_the_deviations_from_the_computed_mean(shape, val
 
 @pytest.mark.parametrize(
     ("term", "is_loose"),
-    [("a / b * c", True), ("(a / b + c) * b", True), ("(a / b - c) ** 2", False), ("1 / (a / b - c)", False)],
+    [
+        ("a / b * c", True),
+        ("(a / b + c) * b", True),
+        ("(a / b - c) ** 2", False),
+        ("1 / (a / b - c)", False),
+        ("(d := a / b - c) * b * d", False),
+        ("(d := a / b - c) * b + d * c", True),
+    ],
 )
 def test_a_quotient_may_be_inexact_only_if_the_sum_is_linear_in_it(term, is_loose):
     function = define(f"def f(a, b, c):\n    return np.sum({term}, axis=1)\n")["f"]
