@@ -30,6 +30,11 @@ class Access(NamedTuple):
     def fastest(self, variables: Iterable[Var]) -> Var | None:
         return min((var for var in variables if var in self.address.free), key=self.step, default=None)
 
+    @property
+    def variables(self) -> list[Var]:
+        """Those of the address, the fastest first. Ties go by name, since a set's order differs from run to run."""
+        return sorted(self.address.free, key=lambda var: (self.step(var), str(var)))
+
 
 def _slope(index: Index, var: Var) -> float:
     total = 0.0

@@ -141,7 +141,7 @@ class Admission:
     def _crosses(self, node: Node, reduction: Node, draft: Draft, site: Site) -> bool:
         """Whether the group sums the columns of a large array, and `reduction` runs along the same array's rows."""
         operand = under_view(max(folded(reduction).args, key=lambda arg: arg.size))
-        array = max(self.cones[operand].leaves, key=lambda leaf: leaf.size, default=None)
+        array = max(self.cones[operand].leaves, key=lambda leaf: (leaf.size, -leaf.serial), default=None)
         if not any(array in self.cones[other].leaves for other in draft.operands if other is not node):
             return False
         length, profile = length_of(reduction), self.profile
@@ -233,7 +233,7 @@ def _spare(draft: Draft, site: Site) -> frozenset[Var]:
     around = frozenset(draft.rows) if _is_in_rows(draft, site) else frozenset().union(*site.context[: depth + 1])
     spare, copies = set(around - used), 1
     # Short row variables get unrolled, and then their copies share the work.
-    for var in sorted(spare.intersection(draft.rows), key=lambda var: var.extent):
+    for var in sorted((var for var in draft.rows if var in spare), key=lambda var: var.extent):
         if copies * var.extent <= (SHORT // 2 if depth else TINY):
             copies *= var.extent
             spare.remove(var)

@@ -97,7 +97,7 @@ class _Side(NamedTuple):
         loads = accesses(t for t in terms if t.kind == "load")
         if not (main := heaviest(loads)):
             return _Side(False, True)
-        variables = sorted(main.address.free, key=main.step)
+        variables = main.variables
         is_array = len(loads) == 1 and not any(t.kind in ("apply", "cast") and is_float(t.dtype) for t in terms)
         is_aligned = all(main.step(var) * main.itemsize % 16 == 0 for var in variables[1:])
         return _Side(is_array and is_aligned, set(variables[:1]) <= set(shape.depth))

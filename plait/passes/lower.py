@@ -22,7 +22,7 @@ from plait.ir.primitives import (
     SoftmaxProduct,
     Update,
 )
-from plait.ir.spec import BOOL, FLOAT16, FLOAT32, DType, as_index
+from plait.ir.spec import BOOL, DType, as_index, wide_dtype
 from plait.passes.costs import folded
 from plait.passes.drafts import Draft
 from plait.passes.patches import target_of, written_by
@@ -142,7 +142,7 @@ class _Lowering:
             ratio = (term("part", dtype, fold, param=position) for position in (2, 1))
             return _apply("divide", dtype, *ratio, precision="sum")
         if isinstance(op, Contraction):
-            wide = FLOAT32 if dtype == FLOAT16 else dtype
+            wide = wide_dtype(dtype)
             total = term("fold", wide, *(_cast(arg, wide) for arg in args), vars=found.loop, param="dot")
             return _cast(term("part", wide, total, param=0), dtype)
         if isinstance(op, Reduce):

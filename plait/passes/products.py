@@ -30,7 +30,7 @@ def _in_memory_order(variables: Iterable[Var], terms: Iterable[Term]) -> Run:
 
 def _lies_along(terms: Iterable[Term], run: Run) -> bool:
     main = heaviest(accesses(terms))
-    return main is not None and main.fastest(sorted(main.address.free, key=str)) in run
+    return main is not None and any(var in run for var in main.variables[:1])
 
 
 def _narrowed(operands: Iterable[Term]) -> tuple[Term, ...]:

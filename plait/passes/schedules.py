@@ -157,7 +157,7 @@ class _Scheduler:
         # A CPU's lanes would be mostly idle across a few columns, so they go down them.
         deep = self.is_cpu and any(volume(binder.vars) > 4 * SHORT for binder in long)
         if deep and volume(outer) < min(self.widest, SHORT // 4 + 1) and (main := heaviest(accesses(varying), outer)):
-            written = every if main.fastest(main.address.free) in outer else written
+            written = every if main.variables[0] in outer else written
         return [run for run in every if run not in written], [run for run in every if run in written]
 
     def _assign(self, binder: Term, loops: Loops) -> None:
