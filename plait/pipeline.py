@@ -15,14 +15,14 @@ from plait.codegen.listing import Listing
 from plait.errors import explained
 from plait.ir.flow import Control, Flow, Repeat, leaves, parts
 from plait.ir.graph import Graph
-from plait.ir.node import Node, Source
+from plait.ir.node import Node
 from plait.ir.options import Options
 from plait.ir.program import Announce, Program
 from plait.ir.regions import Region
 from plait.ir.schedule import Group
 from plait.ir.spec import FLOAT64
 from plait.ir.target import Target
-from plait.passes import attention, layouts, movement, regrouping, rounding, siblings, simplify, substitute
+from plait.passes import attention, halving, layouts, movement, regrouping, rounding, siblings, simplify, substitute
 from plait.passes.blocks import Block, Planner
 from plait.passes.channels import join_channels
 from plait.passes.counters import varies
@@ -31,11 +31,10 @@ from plait.passes.launches import share_launches
 from plait.passes.patches import in_place
 from plait.passes.profiles import Profile, profile_of
 from plait.passes.regions import settle
-from plait.passes.rewrite import Rule, rewrite
+from plait.passes.rewrite import Fired, rewrite
 from plait.passes.rolling import roll
 
 Measure = Callable[[Program], Sequence[float]]
-Fired = list[tuple[Rule, Source | None]]
 
 SUBSTITUTIONS = (attention.RULES, substitute.RULES, substitute.SHARING_RULES)
 PASSES = (simplify.RULES + movement.RULES, *SUBSTITUTIONS, regrouping.RULES, rounding.RULES)
@@ -150,9 +149,9 @@ def compile_graph(
     _require_dtypes(graph, target)
     limits = options.limits or profile.limits
     graph = siblings.merge(join_channels(graph) if target.is_cpu else graph, profile, limits, substitutions)
-    graph = layouts.arrange(layouts.halve_products(graph) if options.float16 else graph, profile)
+    graph = layouts.arrange(halving.halve_products(graph) if options.float16 else graph, profile)
     if options.float16:
-        graph = layouts.halve_stored(graph, Grouping.of(graph, profile, limits, False).partition.reasons)
+        graph = halving.halve_stored(graph, Grouping.of(graph, profile, limits, False).partition.reasons)
         graph, _ = rewrite(graph, [simplify.skip_exact_cast], profile)
     graph = in_place(graph, profile)
     grouping = Grouping.of(graph, profile, limits, options.fast_math)

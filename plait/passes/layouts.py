@@ -1,4 +1,4 @@
-"""Chooses the form in which products find their operands: the order of axes in memory, and float16 where asked.
+"""Chooses the order in memory of the axes of products' operands.
 
 A cast to a node's own type stands for a copy. Fusion stores it in place of the node, or prepares it if it is constant.
 """
@@ -6,7 +6,7 @@ A cast to a node's own type stands for a copy. Fusion stores it in place of the 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 
 import numpy as np
 
@@ -14,34 +14,18 @@ from plait.ir import build
 from plait.ir.graph import Graph
 from plait.ir.index import Var
 from plait.ir.node import Node
-from plait.ir.primitives import Cast, Contraction, Literal, SoftmaxProduct, View
-from plait.ir.spec import FLOAT16, FLOAT32
+from plait.ir.primitives import Cast, Contraction, View
+from plait.ir.spec import FLOAT32
 from plait.passes.costs import cones, is_padding, is_wide_product, length_of
 from plait.passes.product_tiles import has_short_runs
 from plait.passes.profiles import Profile
+from plait.passes.rewrite import remade
 from plait.passes.sites import Read, free_in, fresh_point, reads
 
 _NARROWEST_CHANNELS = 8
 _LARGEST_FILTER = 1 << 16
 _WORTH_TURNING = 512
 """Uses of each element, from which on a transposed copy pays."""
-_SMALLEST_NARROWED = 4096
-"""Elements. Smaller intermediates are statistics and the like, which cost little and may not fit float16."""
-
-
-def _remade(graph: Graph, change: Callable[[Node, Node], Node]) -> Graph:
-    """The graph with each node, once its operands are done, passed through `change` beside its old self."""
-    new: dict[Node, Node] = {}
-    for old in graph:
-        args = tuple(new[arg] for arg in old.args)
-        if args == old.args:
-            node = old
-        elif isinstance(old.op, View):
-            node = build.view(args[0], old.shape, old.op.index)
-        else:
-            node = Node(old.op, *args, source=old.source)
-        new[old] = change(old, node)
-    return Graph(graph.inputs, tuple(new[node] for node in graph.outputs))
 
 
 def _unpadded(read: Read) -> Read:
@@ -113,39 +97,4 @@ def arrange(graph: Graph, profile: Profile) -> Graph:
         copy = Node(Cast(node.dtype), build.transpose(node, order), source=node.source)
         return build.transpose(copy, np.argsort(order).tolist())
 
-    return _remade(graph, change) if last else graph
-
-
-def _rounded(node: Node) -> Node:
-    """`node` by way of float16. Views and padding stay above the rounding, so that a product reads through them."""
-    if isinstance(node.op, Cast) and node.args[0].dtype == FLOAT16:
-        return node
-    return build.cast(_narrow(node), FLOAT32)
-
-
-def _narrow(node: Node) -> Node:
-    if isinstance(node.op, Literal) and not any(node.op.bits):
-        return build.literal(0, FLOAT16)  # A cast of it would no longer be seen as padding.
-    if isinstance(node.op, View) or (is_padding(node) and not isinstance(node.op, Cast)):
-        return Node(node.op, *map(_narrow, node.args), source=node.source)
-    return node.args[0] if isinstance(node.op, Cast) and node.args[0].dtype == FLOAT16 else build.cast(node, FLOAT16)
-
-
-def halve_products(graph: Graph) -> Graph:
-    """The graph in which wide float32 products take float16 operands. They still accumulate in float32."""
-
-    def change(old: Node, node: Node) -> Node:
-        if node.dtype != FLOAT32 or not is_wide_product(node):
-            return node
-        if isinstance(node.op, SoftmaxProduct):
-            return _rounded(Node(node.op, node.args[0], _rounded(node.args[1]), source=node.source))
-        return Node(node.op, *map(_rounded, node.args), source=node.source)
-
-    return _remade(graph, change)
-
-
-def halve_stored(graph: Graph, stored: Collection[Node]) -> Graph:
-    """The graph in which the large float32 nodes among `stored` pass from kernel to kernel as float16."""
-    chosen = {node for node in stored if node.dtype == FLOAT32 and node.size >= _SMALLEST_NARROWED}
-    chosen -= {node.args[0] if isinstance(node.op, View) else node for node in graph.outputs}
-    return _remade(graph, lambda old, node: build.cast(build.cast(node, FLOAT16), FLOAT32) if old in chosen else node)
+    return remade(graph, change) if last else graph

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from plait.ir import build
 from plait.ir.graph import Graph, post_order
 from plait.ir.node import Node, Primitive, Source, require
+from plait.ir.primitives import View
 from plait.passes.profiles import Profile
 
 
@@ -26,6 +28,10 @@ class Rule:
         return " ".join((self.replace.__doc__ or "").split("\n\n")[0].split())
 
 
+Fired = list[tuple[Rule, Source | None]]
+"""The rules that fired, each with the user's line."""
+
+
 def rule(root: type[Primitive], table: list[Rule]) -> Callable[[Callable[[Node, Context], Node | None]], Rule]:
     def register(replace: Callable[[Node, Context], Node | None]) -> Rule:
         table.append(Rule(root, replace))
@@ -42,7 +48,7 @@ class Context:
     profile: Profile
     origins: dict[Node, list[Node]] = field(default_factory=dict)
     """For each rewritten node, the nodes of `graph` that it stands for."""
-    fired: list[tuple[Rule, Source | None]] = field(default_factory=list)
+    fired: Fired = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.outputs = frozenset(self.graph.outputs)
@@ -55,7 +61,7 @@ class Context:
         return len(self.users(node)) == 1 and self.outputs.isdisjoint(self.origins[node])
 
 
-def rewrite(graph: Graph, rules: Sequence[Rule], profile: Profile) -> tuple[Graph, list[tuple[Rule, Source | None]]]:
+def rewrite(graph: Graph, rules: Sequence[Rule], profile: Profile) -> tuple[Graph, Fired]:
     """The graph with the rules applied from the inputs on, also to what they make, and a record of those that fired."""
     context = Context(graph, profile)
     table: dict[type[Primitive], list[Rule]] = {}
@@ -92,3 +98,18 @@ def rewrite(graph: Graph, rules: Sequence[Rule], profile: Profile) -> tuple[Grap
         if node not in done:
             settle(node)
     return Graph(graph.inputs, tuple(done[node] for node in graph.outputs)), context.fired
+
+
+def remade(graph: Graph, change: Callable[[Node, Node], Node]) -> Graph:
+    """The graph with each node, once its operands are done, passed through `change` beside its old self."""
+    new: dict[Node, Node] = {}
+    for old in graph:
+        args = tuple(new[arg] for arg in old.args)
+        if args == old.args:
+            node = old
+        elif isinstance(old.op, View):
+            node = build.view(args[0], old.shape, old.op.index)
+        else:
+            node = Node(old.op, *args, source=old.source)
+        new[old] = change(old, node)
+    return Graph(graph.inputs, tuple(new[node] for node in graph.outputs))

@@ -18,12 +18,11 @@ from plait.ir.schedule import Loops, Schedule, Split, ceil_div
 from plait.ir.target import WARP
 from plait.passes.accesses import Access, Run, accesses, code_size, heaviest, instructions, nested, runs
 from plait.passes.costs import SHORT, TINY
+from plait.passes.maps import MOST_CODE, MapScheduler, Room
 from plait.passes.profiles import SECTOR, Profile
 from plait.passes.sizing import (
     block_of,
     ceil_power,
-    cpu_lanes,
-    even_unroll,
     floor_power,
     is_long,
     outruns_cache,
@@ -32,23 +31,18 @@ from plait.passes.sizing import (
     wanted_groups,
 )
 
-_MOST_CODE = 768
-"""Terms in one trip of a loop, beyond which unrolling costs more compile time than it saves."""
-
 
 def schedule(formula: Formula, profile: Profile, divisible: bool = False) -> Schedule:
     """If `divisible`, the caller can cut the long folds into chunks when the rows alone do not fill the device."""
     return _Scheduler(formula, profile, divisible).run()
 
 
-class _Scheduler:
+class _Scheduler(MapScheduler):
     def __init__(self, formula: Formula, profile: Profile, divisible: bool) -> None:
-        self.formula, self.profile, self.divisible = formula, profile, divisible
-        self.is_cpu = profile.target.is_cpu
-        self.widest = cpu_lanes(formula.terms, profile)
+        super().__init__(formula, profile)
+        self.formula, self.divisible = formula, divisible
         self.inner: dict[Term, Loops] = {}
         self.family = "map"
-        self.blocked = False
         self.size = profile.group_size
 
     def run(self) -> Schedule:
@@ -60,7 +54,7 @@ class _Scheduler:
             rows: Loops = tuple(Split(run) for run in runs(formula.rows, formula.terms))
             self._loops(binders, size, 1, True)
         else:
-            rows = self._level(formula.rows, binders, formula.terms, size, 1, True, top=True)
+            rows = self._level(formula.rows, binders, formula.terms, Room(size, 1, True, top=True))
             size = max(split.threads * split.spacing for split in (Split(()), *rows, *sum(self.inner.values(), ())))
         if self.is_cpu and not self.blocked:
             rows = share_out(rows, wanted_groups(formula, profile))
@@ -76,17 +70,9 @@ class _Scheduler:
         """Whether tiles hold the results of loops, so that a whole work-group must take each row."""
         return any(b.kind == "tile" and any(map(is_long, nested(b))) for b in binders)
 
-    def _level(
-        self,
-        outer: Sequence[Var],
-        binders: Sequence[Term],
-        terms: Sequence[Term],
-        threads: int,
-        spacing: int,
-        vector: bool,
-        top: bool = False,
-    ) -> Loops:
-        """The loops over `outer`; those of `binders` are recorded. `vector` says that lanes are still to be had."""
+    def _level(self, outer: Sequence[Var], binders: Sequence[Term], terms: Sequence[Term], room: Room) -> Loops:
+        """The loops over `outer`; those of `binders` are recorded."""
+        threads, spacing, vector, top = room
         long = [binder for binder in binders if is_long(binder)]
         for binder in binders:
             if binder not in long:
@@ -100,7 +86,7 @@ class _Scheduler:
                 (len(terms) if self.is_cpu else instructions(terms) // 2 + 1)
                 + sum(volume(b.vars) * code_size(b, TINY) for b in binders if b.vars)
             )
-            return self._flat(spread, found, size, threads, spacing, vector, top) + tail
+            return self._flat(spread, found, size, room) + tail
 
         within = {var for t in walk(long) for var in t.vars}
         variables = [var for run in spread for var in run]
@@ -136,10 +122,10 @@ class _Scheduler:
             self._loops(long, self._team(1, long, threads, top), spacing, vector, copies)
             return tail
         if main is None:
-            return self._pairwise(spread, long, found, copies, threads, spacing, vector, top) + tail
+            return self._pairwise(spread, long, found, copies, room) + tail
         fastest = main.fastest([*variables, *(var for var in within if var.extent > TINY)])
         if fastest in variables or (self.is_cpu and length < self.widest <= volume(spread[-1])):
-            return self._across(spread, long, found, copies, threads, spacing, vector, top) + tail
+            return self._across(spread, long, found, copies, room) + tail
         team = self._team(volume(variables), long, threads, top)
         self._loops(long, team, spacing, vector, copies)
         abreast = min(max(threads // team, 1), ceil_power(volume(variables)))
@@ -171,80 +157,6 @@ class _Scheduler:
         for loop in nested(binder):
             self._write_out(loop)
 
-    def _lanes(self, run: Run, found: Sequence[Access]) -> int:
-        """A CPU fills its registers. A GPU takes the widest accesses that are aligned for most of the bytes."""
-        if self.is_cpu:
-            return min(self.widest, floor_power(volume(run)))
-        moving = [a for a in found if a.itemsize and run[-1] in a.address.free]
-        main = heaviest(moving)
-        if main is None:
-            return 1
-        # Interleaved pairs fill an access with half as many lanes.
-        apart = int(step) if (step := main.step(run[-1])) in (2, 4) else 1
-        lanes = min(max(self.profile.target.vector_bytes // main.itemsize // apart, 1), 16)
-
-        def aligned(access: Access) -> bool:
-            others = [scale for atom, scale in access.address.terms.items() if atom not in run]
-            return access.step(run[-1]) <= TINY and all(scale % lanes == 0 or abs(scale) < TINY for scale in others)
-
-        while lanes > 1 and (volume(run) % lanes or 2 * sum(a.nbytes * (aligned(a) - 0.5) for a in moving) < 0):
-            lanes //= 2
-        return lanes
-
-    def _in_flight(self, run: Run, found: Sequence[Access], lanes: int, nbytes: int) -> int:
-        """Copies that have about `nbytes` on their way from memory at once."""
-        most = max((a.nbytes for a in found), default=0)
-        each = sum(a.itemsize for a in found if not a.writes and run[-1] in a.address.free and 2 * a.nbytes >= most)
-        return min(floor_power(nbytes / max(each * lanes, 4)), 8)
-
-    def _flat(
-        self, spread: list[Run], found: list[Access], size: int, threads: int, spacing: int, vector: bool, top: bool
-    ) -> Loops:
-        """Loops with nothing long inside them."""
-        if not spread:
-            return ()
-        last, everything = spread[-1], tuple(var for run in spread for var in run)
-        lanes = self._lanes(last, found) if vector else 1
-        if top and (tiled := self._transposing(spread, found, threads)):
-            return tiled
-        if self.is_cpu:
-            # Even a long body waits on its own results, and gains from a second vector beside the first.
-            most = self.profile.unroll if size <= 2 * SHORT else self.profile.unroll * min(_MOST_CODE / 2 / size, 0.5)
-            unroll = min(most, volume(last) // lanes)
-            slow = everything[: -len(last)]
-            return (Split(slow),) * bool(slow) + (Split(last, lanes, even_unroll(volume(last), lanes, unroll)),)
-        vectors = volume(everything) // lanes
-        if top and size > _MOST_CODE // 3:
-            lanes, vectors = 1, volume(everything)
-        threads = min(threads, ceil_power(vectors))
-        spare = vectors / threads / (self.profile.busy if top else 1)
-        unroll = min(
-            self._in_flight(last, found, lanes, self.profile.in_flight), floor_power(_MOST_CODE / 2 / size / lanes)
-        )
-        return (Split(everything, lanes, min(unroll, floor_power(spare)), threads, spacing),)
-
-    def _transposing(self, spread: list[Run], found: list[Access], threads: int) -> Loops | None:
-        """Square tiles, if a large array runs along another axis than the main one does."""
-        last, most = spread[-1], max(access.nbytes for access in found)
-        variables = [var for run in spread for var in run]
-        pulls = (a.fastest(variables) for a in found if 4 * a.nbytes >= most and a.step(last[-1]) * a.itemsize >= 32)
-        other = next((run for var in pulls for run in spread[:-1] if run[-1] == var), None)
-        if other is None or not any(last[-1] in a.address.free and a.fastest(variables) == other[-1] for a in found):
-            return None
-        slow = tuple(var for run in spread[:-1] if run is not other for var in run)
-        head = (Split(slow),) * bool(slow)
-        if self.is_cpu:
-            self.blocked = most > self.profile.row_bytes
-            down = Split(other, unroll=min(4, volume(other)), steps=16)
-            return (*head, down, Split(last, self._lanes(last, found), steps=16))
-        lanes, depth = (self._lanes(run, [a for a in found if a.step(run[-1]) == 1]) for run in (last, other))
-        lanes, depth = min(lanes, 4), min(depth, 4)
-        wide = min(8 if lanes > 1 else 16, ceil_power(volume(last) / lanes))
-        unroll = min(4, floor_power(volume(other)))
-        deep = min(threads // wide, ceil_power(volume(other) / unroll))
-        down = Split(other, 1, unroll, deep, wide, adjacent=depth > 1)
-        return (*head, down, Split(last, lanes, threads=wide))
-
     def _team(self, rows: int, long: Sequence[Term], threads: int, top: bool) -> int:
         """Work-items that share each row."""
         if self.is_cpu:
@@ -261,23 +173,14 @@ class _Scheduler:
             threads = min(self.profile.target.max_work_group, 1024 if rows < self.profile.busy // 4 else 512)
         return min(team, floor_power(threads))
 
-    def _across(
-        self,
-        spread: list[Run],
-        long: Sequence[Term],
-        found: list[Access],
-        copies: int,
-        threads: int,
-        spacing: int,
-        vector: bool,
-        top: bool,
-    ) -> Loops:
+    def _across(self, spread: list[Run], long: Sequence[Term], found: list[Access], copies: int, room: Room) -> Loops:
+        threads, spacing, vector, top = room
         last, everything = spread[-1], tuple(var for run in spread for var in run)
         lanes = self._lanes(last, found) if vector else 1
         vectors, length = ceil_div(volume(last), lanes), max(volume(binder.vars) for binder in long)
         if self.is_cpu:
             size = copies * sum(code_size(b, SHORT) for b in long) * (length if length < self.widest else 1)
-            most = min(2 * self.profile.unroll, floor_power(_MOST_CODE / 8 / size)) if vector else 1
+            most = min(2 * self.profile.unroll, floor_power(MOST_CODE / 8 / size)) if vector else 1
             unroll = ceil_div(vectors, ceil_div(vectors, most))
             self._loops(long, 1, 1, vector and lanes == 1, copies * unroll)
             slow = everything[: -len(last)]
@@ -316,17 +219,8 @@ class _Scheduler:
             self.inner[loop] = (across,)
         return (across,)
 
-    def _pairwise(
-        self,
-        spread: list[Run],
-        long: Sequence[Term],
-        found: list[Access],
-        copies: int,
-        threads: int,
-        spacing: int,
-        vector: bool,
-        top: bool,
-    ) -> Loops:
+    def _pairwise(self, spread: list[Run], long: Sequence[Term], found: list[Access], copies: int, room: Room) -> Loops:
+        threads, spacing, vector, top = room
         last, everything = spread[-1], tuple(var for run in spread for var in run)
         slow, length = everything[: -len(last)], max(volume(binder.vars) for binder in long)
         # Each outer point holds its own coordinates and totals in registers.
@@ -354,7 +248,7 @@ class _Scheduler:
                 (Split(last, lanes, unroll), side) if square else (side,) * bool(slow) + (Split(last, lanes, unroll),)
             )
         slots = self.profile.busy * self.profile.group_size // 2 if top else threads
-        most = min(self.profile.registers / 2 / held, self.profile.unroll, 2 * _MOST_CODE / size)
+        most = min(self.profile.registers / 2 / held, self.profile.unroll, 2 * MOST_CODE / size)
         unroll = floor_power(min(most, volume(last), volume(everything) * min(length / 4, threads) / slots))
         team = min(ceil_power(slots * unroll / volume(everything)), floor_power(length / 4), threads)
         if square:
@@ -380,7 +274,7 @@ class _Scheduler:
             terms = list(dict.fromkeys(t for binder in family for t in (*inside(binder), binder)))
             deeper = list(dict.fromkeys(loop for binder in family for loop in nested(binder)))
             size = copies * sum(code_size(binder, SHORT) for binder in family)
-            if not vector and size <= 2 * _MOST_CODE and all(self._is_short(loop) for loop in deeper):
+            if not vector and size <= 2 * MOST_CODE and all(self._is_short(loop) for loop in deeper):
                 for loop in deeper:
                     self._write_out(loop)
                 loops = self._sweep(family, terms, size, team, spacing, False, copies)
@@ -390,7 +284,7 @@ class _Scheduler:
                 self._loops(deeper, 1, 1, False, copies * unroll)
                 loops = (Split(family[0].vars, 1, unroll, threads, spacing),)
             elif any(map(is_long, deeper)):
-                loops = self._level(family[0].vars, deeper, terms, team, spacing, vector)
+                loops = self._level(family[0].vars, deeper, terms, Room(team, spacing, vector))
             else:
                 for loop in deeper:
                     self._write_out(loop)
@@ -412,7 +306,7 @@ class _Scheduler:
         tail = tuple(Split(run, unroll=volume(run)) for run in written)
         last, everything = spread[-1], tuple(var for run in spread for var in run)
         lanes = self._lanes(last, found) if vector else 1
-        most = floor_power(_MOST_CODE / size / math.prod(split.unroll for split in tail))
+        most = floor_power(MOST_CODE / size / math.prod(split.unroll for split in tail))
         # Passes over a short row share their values only if each is written out.
         passes = len({binder.phase for binder in family})
         if (
@@ -420,7 +314,7 @@ class _Scheduler:
             and not vector
             and team == 1
             and volume(everything) <= SHORT
-            and size * volume(everything) <= 4 * passes * _MOST_CODE
+            and size * volume(everything) <= 4 * passes * MOST_CODE
         ):
             return (Split(everything, unroll=volume(everything)), *tail)
         if self.is_cpu:
@@ -434,7 +328,7 @@ class _Scheduler:
         # A row that fits in registers is read once, however many passes go over it.
         if vectors * lanes * copies <= self.profile.registers // (2 if len(family) > 1 else 8) and vectors <= 2 * most:
             return (Split(everything, lanes, vectors, threads, spacing), *tail)
-        if threads == 1 and lanes == 1 and self.family == "pairwise" and size <= _MOST_CODE // 4:
+        if threads == 1 and lanes == 1 and self.family == "pairwise" and size <= MOST_CODE // 4:
             return (Split(everything, unroll=min(4, floor_power(vectors))), *tail)
         streams = copies <= lanes * TINY and self.family != "pairwise"
         unroll = self._in_flight(last, found, max(lanes, copies), 2 * self.profile.in_flight) if streams else 2

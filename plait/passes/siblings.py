@@ -13,7 +13,7 @@ from functools import cached_property
 from typing import cast
 
 from plait.ir.graph import Graph, post_order
-from plait.ir.node import Node, Source
+from plait.ir.node import Node
 from plait.ir.options import GroupLimits
 from plait.ir.primitives import Contraction, Input, Iota, Literal, View
 from plait.ir.regions import Loop
@@ -24,9 +24,8 @@ from plait.passes.counters import trips_of
 from plait.passes.fuse import fuse
 from plait.passes.layouts import arrange
 from plait.passes.profiles import Profile
-from plait.passes.rewrite import Context, Rule, rewrite
+from plait.passes.rewrite import Context, Fired, Rule, rewrite
 
-Fired = list[tuple[Rule, Source | None]]
 _TIDYING = (movement.compose_views, movement.tidy_concatenation, movement.join_views)
 
 
