@@ -166,8 +166,10 @@ def _choices(tiling: Tiling, shape: Shape, sides: list[_Side], profile: Profile)
             yield from ((choice, swapped) for choice in _fit(tiling, shape, tile, routes, profile))
 
 
-def on_gpu(formula: Formula, tiling: Tiling, shape: Shape, profile: Profile, fast_math: bool) -> tuple[Schedule, int]:
-    """The schedule and chunks that should take least time, or those that `profile.choice` asks for."""
+def on_gpu(
+    formula: Formula, tiling: Tiling, shape: Shape, profile: Profile, fast_math: bool
+) -> tuple[Schedule, int] | None:
+    """The schedule and chunks that should take least time, or that `profile.choice` asks for, if any tile fits."""
     after = set(formula.terms).difference(walk([tiling.fold]))
     nbytes = sum(access.itemsize for access in accesses(after) if access.address.free >= set(formula.rows))
     epilogue, found = instructions(after) / 3 + nbytes / _EPILOGUE_BYTES, []
@@ -180,5 +182,7 @@ def on_gpu(formula: Formula, tiling: Tiling, shape: Shape, profile: Profile, fas
             counts = {ceil_div(steps, ceil_div(steps, n)) for n in _CHUNKS if n <= max(enough, 1)}
             best = min((_seconds(choice, n, rate, epilogue + swapped, profile), n) for n in counts)
             found.append((*best, choice.plan))
+    if not found:
+        return None
     _, chunks, plan = sorted(found, key=lambda each: each[0])[profile.choice % len(found)]
     return plan, chunks

@@ -106,7 +106,7 @@ class MapScheduler:
             return (*head, down, Split(last, self._lanes(last, found), steps=16))
         lanes, depth = (self._lanes(run, [a for a in found if a.step(run[-1]) == 1]) for run in (last, other))
         lanes, depth = min(lanes, 4), min(depth, 4)
-        wide = min(8 if lanes > 1 else 16, ceil_power(volume(last) / lanes))
+        wide = min(8 if lanes > 1 else 16, threads, ceil_power(volume(last) / lanes))
         unroll = min(4, floor_power(volume(other)))
         deep = min(threads // wide, ceil_power(volume(other) / unroll))
         down = Split(other, 1, unroll, deep, wide, adjacent=depth > 1)

@@ -253,7 +253,7 @@ class _Scheduler(MapScheduler):
         team = min(ceil_power(slots * unroll / volume(everything)), floor_power(length / 4), threads)
         if square:
             self._loops(long, 1, 1, False, copies * unroll * side.unroll)
-            wide = min(16, ceil_power(volume(last) / unroll))
+            wide = min(16, threads, ceil_power(volume(last) / unroll))
             down = min(threads // wide, ceil_power(volume(slow) / side.unroll))
             return replace(side, threads=down, spacing=wide), Split(last, 1, unroll, wide, adjacent=True)
         self._loops(long, team, spacing, False, copies * unroll)

@@ -59,6 +59,10 @@ def mixing_state(p, rows):
     return p.scan(lambda h, row: (rows[: len(h)] @ h + np.roll(row, 1), h.max()), rows[0], rows)
 
 
+def multiplying(p, x):
+    return p.scan(lambda m, row: (m @ x % 7 + row, m[0]), x, x[:3])
+
+
 def trading_places(p, rows):
     (a, b), ys = p.scan(lambda pair, row: ((pair[1][::-1], pair[0] + row), pair[0][3]), (rows[0], rows[1]), rows)
     return a, b, ys
@@ -98,6 +102,7 @@ CASES = {
     small_state: (41, 3),
     batch_of_states: (21, 13, 3),
     mixing_state: (71, 70),
+    multiplying: (20, 20),
     trading_places: (21, 70),
     collatz: (37,),
     spreading: (70,),
