@@ -1,6 +1,7 @@
 """The cases of the sweep: a call of every function that Plait supports, and the arrays that they take."""
 
 import functools
+import itertools
 import linecache
 import re
 import zlib
@@ -12,6 +13,7 @@ import numpy as np
 
 from plait.ir.spec import as_dtype, kind_of
 from plait.tracer.dispatch import ON_COMPLEX
+from plait.tracer.surface.folds import FOLDED
 from plait.tracer.surface.loops import LOOPS
 from plait.tracer.surface.reductions import UFUNC_COMBINERS
 
@@ -120,6 +122,9 @@ def cases() -> list[Case]:
             Case(kinds, f"{name}.reduceat(v, {starts})", total and segments),
             Case(kinds, f"written(v, {name}.at, k, w)", update and f"v.at[k].{update}(w)"),
         ]
+    for ufunc, method in itertools.product(FOLDED, ("reduce", "accumulate")):
+        kinds = "b" if "ff->?" in ufunc.types else _kinds(ufunc).strip("bc")[:1] or "f"
+        made.append(Case(kinds, f"np.{ufunc.__name__}.{method}(p.T.copy())", ""))
     made.append(Case("fi", "written(v, np.subtract.at, k, w)", "v.at[k].subtract(w)"))
     # Older releases of NumPy lack a few functions.
     return [c for c in made + listed if all(hasattr(np, name) for name in re.findall(r"np\.(\w+)", c.numpy))]

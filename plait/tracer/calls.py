@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from plait.errors import UnsupportedError
 from plait.tracer.captures import Captures, changed_state
-from plait.tracer.dispatch import CREATORS, adopt, dispatch, holds_symbolic
+from plait.tracer.dispatch import CREATORS, adopt, concrete, dispatch, holds_symbolic
 from plait.tracer.opaque import Pins, is_random, random_draw
 from plait.tracer.rewrite import rewritten, with_code
 from plait.tracer.source import is_library, is_users, package_of
@@ -22,6 +23,17 @@ _MISSING = object()
 
 def _unwrapped(function: Any) -> Any:
     return getattr(function, "__func__", function)
+
+
+def _error_state(function: Any, /, *args: Any, **keywords: Any) -> Any:
+    """A kernel gives infinities and NaN and goes on, so it cannot do more than warn of them."""
+    modes = tuple(map(concrete, (*args, *keywords.values())))
+    if "raise" in modes or "call" in modes:
+        raise UnsupportedError(
+            "Floating-point errors cannot raise or call in a compiled function.",
+            "Test the result with np.isfinite, or use Options(debug_callback=plait.stop_at_nan).",
+        )
+    return function(*args, **keywords)
 
 
 class Calls:
@@ -123,6 +135,8 @@ class Calls:
     def _foreign(self, function: Any) -> Any:
         """A callable of Python's or of a library's."""
         owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
+        if function is np.errstate or function is np.seterr:
+            return functools.partial(_error_state, function)
         if name in _SEEDED and package_of(function) in ("numpy", "random"):
             return functools.partial(self._generator, function)
         if (is_random(owner) and id(owner) not in self._seeded) or function is os.urandom or name == "rvs":

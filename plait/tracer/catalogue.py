@@ -59,8 +59,8 @@ def table() -> str:
             if value in IMPLEMENTATIONS and (not isinstance(value, type) or name == value.__name__):
                 rows[_topic(IMPLEMENTATIONS[value])].append(f"{prefix}.{name}".removeprefix("np."))
     for name, value in _public(np):
-        if isinstance(value, np.ufunc) and value.reduce in IMPLEMENTATIONS:
-            rows["Ufuncs with `reduce`, `accumulate`, `reduceat` and `at`"].append(name)
+        if isinstance(value, np.ufunc) and value.reduceat in IMPLEMENTATIONS:
+            rows["Ufuncs with `reduceat` and `at`, whose `reduce` and `accumulate` are parallel"].append(name)
     for name, value in _public(np.ndarray):
         if SAME_AS_FUNCTIONS.get(name, value) in IMPLEMENTATIONS or name in {*vars(Tracer), *vars(Shaped)}:
             rows["Members of `ndarray`"].append(name)

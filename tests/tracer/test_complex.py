@@ -10,6 +10,9 @@ from plait.tracer.surface.complex_loops import COMPLEX_LOOPS
 from tests.strategies import define
 from tests.tracer.oracle import agree
 
+# C leaves the signs of some of their zeros open, where the argument is not finite.
+OPEN_SIGNS = (np.exp, np.exp2, np.sin, np.cos, np.tan, np.sinh, np.cosh, np.tanh)
+
 
 def numbers(seed, shape, dtype):
     rng = np.random.default_rng(seed)
@@ -23,7 +26,15 @@ def test_special_values(ufunc, dtype):
     z = np.array([complex(a, b) for a in parts for b in parts], dtype)
     # C leaves the sign of the infinity open in the square root of -inf + NaN i.
     z = z[~(np.isneginf(z.real) & np.isnan(z.imag))] if ufunc is np.sqrt else z
-    agree(ufunc, *(z[:, None], z)[: ufunc.nin], ulps=4, signed_zeros=ufunc is not np.exp)
+    agree(ufunc, *(z[:, None], z)[: ufunc.nin], ulps=4, signed_zeros=ufunc not in OPEN_SIGNS)
+
+
+@pytest.mark.parametrize("dtype", ["c8", "c16"])
+@pytest.mark.parametrize("ufunc", [np.sin, np.cos, np.tan, np.sinh, np.cosh, np.tanh], ids=lambda ufunc: ufunc.__name__)
+def test_trigonometry_near_zero_and_near_overflow(ufunc, dtype):
+    edge = np.log(np.finfo(dtype).max) + 0.9
+    parts = [1e-20, -1e-4, 0.8, np.pi / 2, -19, 21, -39, 41, edge, -edge]
+    agree(ufunc, np.array([complex(a, b) for a in parts for b in parts], dtype), ulps=4, scale=np.finfo(dtype).tiny)
 
 
 BODIES = """
@@ -42,6 +53,10 @@ BODIES = """
     z.ravel()[::2] = 1j; np.multiply(z, w, out=w); z.imag = x
     m = abs(z) < 3; z[m] = z[m] ** 2 + w[m]; w[m] += x[m] * 1j; z[~m] = 0; return z[m].sum(), abs(w[m]).max()
     u = np.zeros((3, 4), complex); u[1:] = z[:-1]; t = z[0, 0]; t += 1; return u, t, z
+    return z.prod(), np.prod(z, 1, keepdims=True), np.cumprod(z, 1), z.cumprod(), np.add.reduce(z), np.maximum.reduce(z)
+    return np.convolve(z[0], w[1]), np.correlate(x[0], w[0, :2], "same"), np.round(z / 3, 1), np.polyval(z[0], w)
+    return np.average(z), np.average(z, 1, abs(x[0]) + 1, True), np.average(z, 0, returned=True), np.cov(z)
+    np.add.at(z, [0, 0, 2], w); np.add.at(w, ([1, 1], [0, 0]), 2); np.add.at(z, [1, 0, 1], z.real)
     return z * TURNS, TURNS[(x > 0) * 1]
 """
 

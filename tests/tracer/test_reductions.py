@@ -1,12 +1,15 @@
 """Reductions over dtypes, axes, shapes, strides and special values."""
 
+import itertools
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from plait.testing.strategies import arrays, broadcastable, shapes
-from tests.tracer.oracle import agree
+from plait.tracer.surface.folds import FOLDED
+from tests.tracer.oracle import agree, jit
 
 EXACT = [np.max, np.min, np.any, np.all, np.count_nonzero, np.nanmax, np.nanmin, np.ptp]
 POSITIONS = [np.argmax, np.argmin, np.nanargmax, np.nanargmin]
@@ -80,3 +83,23 @@ def test_degrees_of_freedom(ddof):
 
 def test_float16_accumulates_in_float32():
     agree(lambda x: (x.sum(), x.mean()), np.ones(5000, np.float16))
+
+
+# With AVX-512, NumPy's own `reduce` of these reads a running total before it is written.
+UNSTEADY = [np.arctan2, np.power]
+
+
+@each(UNSTEADY)
+def test_folds_that_numpy_gets_wrong(function):
+    x = np.float64([1.5, 2, 0.5, -2, 3])
+    expected = list(itertools.accumulate(x, function))
+    total, totals = jit(lambda x: (function.reduce(x), function.accumulate(x)))(x)
+    np.testing.assert_allclose([*totals, total], [*expected, expected[-1]], rtol=1e-14)
+
+
+@each([function for function in FOLDED if function not in UNSTEADY])
+@given(arrays(dtype=st.sampled_from(["?", "u1", "i4", "f8"]).map(np.dtype)), st.data())
+def test_other_ufuncs_take_their_elements_in_order(function, x, data):
+    axis, keywords = data.draw(axes(x)), data.draw(st.sampled_from([{}, {"keepdims": True}, {"initial": 2}]))
+    agree(lambda x: function.reduce(x, axis, **keywords), x, ulps=16, scale=1, signed_zeros=False, raises=True)
+    agree(lambda x: function.accumulate(x, axis), x, ulps=16, scale=1, signed_zeros=False, raises=True)

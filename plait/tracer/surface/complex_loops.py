@@ -1,5 +1,7 @@
 """The ufuncs of complex numbers, as formulas in the parts of `a + bi` and `c + di`."""
 
+import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -48,6 +50,72 @@ def _power(a: Any, b: Any, c: Any, d: Any) -> Pair:
     return np.where(to_zero, 1, real), np.where(to_zero, 0, imag)
 
 
+def _hyperbolic(a: Any, b: Any, first: Any, second: Any) -> Pair:
+    """`first(a) cos b` and `second(a) sin b`. Far out both are half an exponential, which may overflow too soon."""
+    is_far, root = abs(a) > 40, np.exp(abs(a) / 2)
+
+    def times(function: Any, factor: Any) -> Any:
+        half = np.copysign(root, a) / 2 if function is np.sinh else root / 2
+        return np.where(is_far, half * factor * root, function(a) * factor)
+
+    return times(first, np.cos(b)), np.where(
+        b == 0, b * (np.copysign(1, a) if second is np.sinh else 1), times(second, np.sin(b))
+    )
+
+
+def _sinh(a: Any, b: Any) -> Pair:
+    real, imag = _hyperbolic(a, b, np.sinh, np.cosh)
+    return np.where(np.isfinite(b), real, np.where(a == 0, a, np.where(np.isinf(a), np.inf, real))), imag
+
+
+def _cosh(a: Any, b: Any) -> Pair:
+    real, imag = _hyperbolic(a, b, np.cosh, np.sinh)
+    return np.where(np.isinf(a) & ~np.isfinite(b), np.inf, real), np.where((a == 0) & ~np.isfinite(b), 0, imag)
+
+
+def _tanh(a: Any, b: Any) -> Pair:
+    """With a denominator that is a sum of squares, and so never cancels."""
+    is_far, sine, cosine = abs(a) > 20, np.sin(b), np.cos(b)
+    size = np.sinh(a) ** 2 + cosine**2
+    real = np.where(is_far & (np.isfinite(b) | np.isinf(a)), np.sign(a), np.sinh(a) * np.cosh(a) / size)
+    imag = sine * cosine * np.where(is_far, 4 * np.exp(-2 * abs(a)), 1 / size)
+    return np.where((a == 0) & ~np.isfinite(b), a, real), np.where(
+        b == 0, b, np.where(np.isinf(a) & ~np.isfinite(b), 0, imag)
+    )
+
+
+def _turned(function: Callable[[Any, Any], Pair], a: Any, b: Any) -> Pair:
+    """A circular function from an odd hyperbolic one, which is the same with the parts exchanged."""
+    return function(b, a)[::-1]
+
+
+def _reciprocal(a: Any, b: Any) -> Pair:
+    is_flat = abs(b) <= abs(a)
+    great, small = np.where(is_flat, a, b), np.where(is_flat, b, a)
+    size = great + small * (ratio := small / great)
+    return np.where(is_flat, 1, ratio) / size, np.where(is_flat, -ratio, -1) / size
+
+
+def _sign(a: Any, b: Any) -> Pair:
+    size = np.hypot(a, b)
+
+    def part(own: Any, other: Any) -> Any:
+        far = np.where(np.isinf(own), np.where(np.isinf(other), np.nan, np.sign(own)), 0)
+        return np.where(size == 0, 0, np.where(np.isinf(size), far, own / size))
+
+    return part(a, b), part(b, a)
+
+
+def _less(a: Any, b: Any, c: Any, d: Any, compare: Any = np.less) -> Any:
+    """By the real parts, and then by the imaginary ones."""
+    return ((a < c) & (b == b) & (d == d)) | ((a == c) & compare(b, d))
+
+
+def _either(first: Any, a: Any, b: Any, c: Any, d: Any) -> Pair:
+    first = first | (a != a) | (b != b)
+    return np.where(first, a, c), np.where(first, b, d)
+
+
 COMPLEX_LOOPS: dict[np.ufunc, Callable[..., Any]] = {
     np.add: lambda a, b, c, d: (a + c, b + d),
     np.subtract: lambda a, b, c, d: (a - c, b - d),
@@ -61,7 +129,27 @@ COMPLEX_LOOPS: dict[np.ufunc, Callable[..., Any]] = {
     np.absolute: np.hypot,
     np.exp: _exp,
     np.log: _log,
+    np.exp2: lambda a, b: _exp(a * math.log(2), b * math.log(2)),
+    np.expm1: lambda a, b: (np.expm1(a) * np.cos(b) - 2 * np.sin(b / 2) ** 2, np.exp(a) * np.sin(b)),
+    np.log2: lambda a, b: tuple(part * (1 / math.log(2)) for part in _log(a, b)),
+    np.log10: lambda a, b: tuple(part * (1 / math.log(10)) for part in _log(a, b)),
+    np.log1p: lambda a, b: (np.log(np.hypot(a + 1, b)), np.arctan2(b, a + 1)),
     np.sqrt: _sqrt,
+    np.sinh: _sinh,
+    np.cosh: _cosh,
+    np.tanh: _tanh,
+    np.sin: functools.partial(_turned, _sinh),
+    np.cos: lambda a, b: _cosh(-b, a),
+    np.tan: functools.partial(_turned, _tanh),
+    np.reciprocal: _reciprocal,
+    np.sign: _sign,
+    np.rint: lambda a, b: (np.rint(a), np.rint(b)),
+    np.less: _less,
+    np.less_equal: functools.partial(_less, compare=np.less_equal),
+    np.greater: lambda a, b, c, d: _less(c, d, a, b),
+    np.greater_equal: lambda a, b, c, d: _less(c, d, a, b, np.less_equal),
+    np.maximum: lambda a, b, c, d: _either(_less(c, d, a, b, np.less_equal), a, b, c, d),
+    np.minimum: lambda a, b, c, d: _either(_less(a, b, c, d, np.less_equal), a, b, c, d),
     np.equal: lambda a, b, c, d: (a == c) & (b == d),
     np.not_equal: lambda a, b, c, d: (a != c) | (b != d),
     np.isnan: lambda a, b: np.isnan(a) | np.isnan(b),

@@ -131,6 +131,8 @@ for _function, _count in (
     (np.cumsum, 1),
     (np.take, 2),
     (np.trace, 3),
+    (np.round, 1),
+    (np.around, 1),
 ):
     _linear(_function, _count)
 for _function in (np.shape, np.ndim, np.size):
@@ -141,13 +143,18 @@ for _function in (np.iscomplexobj, np.isrealobj, np.result_type, np.can_cast, np
     handles(_function)(IMPLEMENTATIONS[_function])
 
 
-@handles(operator.setitem)
-def setitem(a: Any, key: Any, value: Any) -> None:
+def _writes(a: Any, value: Any) -> list[tuple[Any, Any]]:
+    """Each part of an array, with that of a value which is to be written to it."""
     source = lift(value, a.dtype)
     if type(a) is not Complex:
         core.require_writeable(a)
     copies = [+part for part in source.parts]  # `z[...] = z.real` must not see its own first half.
-    for target, part in zip(a.parts, copies, strict=True):
+    return list(zip(a.parts, copies, strict=True))
+
+
+@handles(operator.setitem)
+def setitem(a: Any, key: Any, value: Any) -> None:
+    for target, part in _writes(a, value):
         target[key] = part
 
 
@@ -236,6 +243,8 @@ def _product(function: Any, a: Any, b: Any, out: Any = None) -> Any:
 for _function in (np.matmul, np.dot, np.inner):
     handles(_function)(functools.partial(_product, _function))
 handles(np.tensordot)(lambda a, b, axes=2: _multilinear(lambda x, y: np.tensordot(x, y, axes), (a, b))[...])
+handles(np.convolve)(lambda a, v, mode="full": _multilinear(lambda x, y: np.convolve(x, y, mode), (a, v)))
+handles(np.correlate)(lambda a, v, mode="valid": _multilinear(lambda x, y: np.correlate(x, y, mode), (a, np.conj(v))))
 handles(np.vdot)(lambda a, b: _multilinear(np.vdot, (np.conj(a), b)))
 
 
@@ -244,6 +253,21 @@ def einsum(subscripts: Any, *operands: Any, optimize: Any = False) -> Complex:
     if not isinstance(subscripts, str):
         raise NeedsComplex
     return _multilinear(functools.partial(np.einsum, subscripts), operands)
+
+
+@handles(np.average)
+def average(a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False) -> Any:
+    if weights is not None and np.dtype(_type_of(weights)).kind == "c":
+        raise UnsupportedError("np.average takes only real weights.")
+    (real, total), (imag, _) = (np.average(part, axis, weights, True, keepdims=keepdims) for part in lift(a).parts)
+    result = Complex(real, imag)
+    return (result, lift(total, result.dtype)) if returned else result
+
+
+@handles(np.add.at)
+def add_at(a: Any, indices: Any, b: Any) -> None:
+    for target, part in _writes(a, b):
+        np.add.at(target, indices, part)
 
 
 @handles(np.var)
