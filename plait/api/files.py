@@ -24,6 +24,8 @@ def write(path: Path, members: Mapping[str, Any], mode: int = 0o666, durable: bo
                 file.flush()
                 os.fsync(file.fileno())
         os.replace(partial, path)
+    except OSError as error:  # It would name the partial file, which the caller does not know of.
+        raise (OSError(error.errno, error.strerror, str(path)) if error.filename else error) from None
     finally:
         with contextlib.suppress(OSError):
             partial.unlink()

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plait.ir.spec import finfo, kind_of
+from plait.tracer.trees import flatten, plain
 
 PROMISED_ULPS = 4
 
@@ -66,7 +67,12 @@ def _listed(wrong: Any, ours: NDArray[Any], theirs: NDArray[Any]) -> str | None:
 
 
 def assert_same(actual: Any, expected: Any, ulps: float = 0, scale: float = 0.0, signed_zeros: bool = True) -> None:
-    """Equal types and values. Floats may differ by `ulps` units in the last place of themselves, or of `scale`."""
+    """Equal nesting, types and values. Floats may differ by `ulps` units in their last place, or in `scale`'s."""
     __tracebackhide__ = True
-    if problem := Tolerance(ulps, scale, signed_zeros).difference(actual, expected):
-        raise AssertionError(f"The value differs: {problem}.")
+    tolerance = Tolerance(ulps, scale, signed_zeros)
+    (ours, nesting), (theirs, wanted) = flatten(actual), flatten(expected)
+    if nesting != wanted:
+        raise AssertionError(f"The nesting differs: it is {nesting}, where NumPy's is {wanted}.")
+    for name, a, b in zip(plain(wanted).names("The value"), ours, theirs, strict=True):
+        if problem := tolerance.difference(a, b):
+            raise AssertionError(f"{name} differs: {problem}.")

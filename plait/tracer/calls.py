@@ -2,8 +2,9 @@
 
 import functools
 import os
+import sys
 from collections.abc import Callable
-from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from plait.tracer.surface.python import REPLACEMENTS
 
 _SEEDED = {"default_rng", "RandomState", "Random", "Generator", "SeedSequence", "MT19937", "PCG64", "Philox", "SFC64"}
 _MISSING = object()
+_MEMO = type(functools.cache(abs))
 
 
 def _unwrapped(function: Any) -> Any:
@@ -54,6 +56,8 @@ class Calls:
             return self._users(function)
         if (inner := getattr(function, "__plait_function__", None)) is not None:
             return self.convert(self.captures.root(inner, getattr(inner, "__name__", "self")))
+        if kind is _MEMO and self._outlives_call(function):
+            return functools.partial(self.captures.memo, function)
         if isinstance(function, functools.partial):
             inner, args, keywords = (self.attribute(function, name) for name in ("func", "args", "keywords"))
             return functools.partial(self.convert(inner), *args, **keywords)
@@ -62,6 +66,12 @@ class Calls:
         if is_users(kind) and callable(function):
             return self.convert(kind.__call__.__get__(function))
         return self._foreign(function)
+
+    def _outlives_call(self, memo: Any) -> bool:
+        """Whether a cached function is the user's, and was not made by the code that is being traced."""
+        if type(inner := memo.__wrapped__) is not FunctionType or is_library(inner.__code__.co_filename):
+            return False
+        return id(memo) in self.captures.objects or "<locals>" not in inner.__qualname__
 
     def attribute(self, owner: Any, name: str) -> Any:
         """`owner.name`, as a load of captured state if it is one."""
@@ -157,6 +167,8 @@ class Calls:
                     raise
                 return default[0]
 
+        if function is eval:
+            return self._evaluated
         if function is getattr:
             return get
         if function is hasattr:
@@ -164,6 +176,16 @@ class Calls:
         if function is vars:
             return lambda owner: self.attribute(owner, "__dict__")
         return self.set_attribute if function is setattr else None
+
+    def _evaluated(self, text: Any, namespace: Any = None, local: Any = None, /) -> Any:
+        """`eval`, as a function without source."""
+        if namespace is None:
+            frame = sys._getframe(1)
+            namespace, local = frame.f_globals, frame.f_locals if local is None else local
+        code = compile(text.lstrip(), "<string>", "eval") if isinstance(text, str | bytes) else text
+        if namespace is sys._getframe(1).f_globals:
+            self.pins.arguments([local], self.pins.code(FunctionType(code, namespace)))
+        return eval(code, namespace, local)
 
     def _generator(self, function: Any, /, *args: Any, **keywords: Any) -> Any:
         """A generator that the function seeds itself gives the same numbers on every call."""
@@ -182,7 +204,10 @@ class Calls:
             return dispatch(function, tuple(map(self._passed, args)), {k: self._passed(v) for k, v in keywords.items()})
         if function in (map, filter) and args and args[0] is not None:
             return function(self.convert(args[0]), *args[1:], **keywords)
-        return adopt(function(*map(self._passed, args), **{k: self._passed(v) for k, v in keywords.items()}), values)
+        result = function(*map(self._passed, args), **{k: self._passed(v) for k, v in keywords.items()})
+        for value in (function, *values):  # Afterwards, since such objects fill their caches when they are used.
+            self.pins.own_arrays(value)
+        return adopt(result, values)
 
     def _passed(self, value: Any) -> Any:
         """An argument of a library's, which may call it or read any of its attributes."""
@@ -190,7 +215,8 @@ class Calls:
             return self.convert(value)
         if is_random(value) and id(value) not in self._seeded:
             raise random_draw()
-        if id(value) in self.captures.objects and not isinstance(value, type) and is_users(type(value)):
+        is_open = type(value) is SimpleNamespace or (not isinstance(value, type) and is_users(type(value)))
+        if is_open and id(value) in self.captures.objects:
             self.pins.arguments(
                 [value], frozenset([*getattr(value, "__dict__", ()), *getattr(value, "__slots__", ()), "__call__"])
             )

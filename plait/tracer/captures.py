@@ -9,6 +9,7 @@ import collections
 import copy
 import io
 import operator
+from array import ArrayType
 from collections.abc import Callable, Iterator
 from types import BuiltinMethodType, CellType, MappingProxyType, MethodType, SimpleNamespace
 from typing import Any
@@ -24,7 +25,7 @@ from plait.ir.spec import Spec
 from plait.tracer import core, layouts
 from plait.tracer.api import static_key
 from plait.tracer.arguments import array_leaf, type_alone
-from plait.tracer.dispatch import Symbolic
+from plait.tracer.dispatch import Symbolic, concrete
 from plait.tracer.guards import Guards, Place
 from plait.tracer.known import KNOWABLE
 from plait.tracer.source import here
@@ -34,6 +35,7 @@ from plait.tracer.trees import flatten
 
 _ATOMS = (type(None), bool, int, float, complex, str, bytes, range, slice, np.number, np.bool_, np.dtype)
 _CONTAINERS = (list, tuple, dict, set, frozenset, bytearray, collections.deque, MappingProxyType)
+_BUFFERS = (ArrayType, memoryview)
 _ALIGNED_AND_WRITEABLE = 0x500
 _FEW = 8
 
@@ -95,6 +97,15 @@ class Captures:
         """Load a value whose identity is part of the cache key already."""
         return value if isinstance(value, _ATOMS) else self.load(value, self.place_of(value, name))
 
+    def memo(self, function: Any, /, *args: Any, **keywords: Any) -> Any:
+        """Call a function under `functools.lru_cache`. What that gives outlives the call, so it is captured state."""
+        args, keywords = concrete(args), {name: concrete(value) for name, value in keywords.items()}
+        result, leaves = function(*args, **keywords), flatten((args, keywords))[0]
+        if not all(isinstance(leaf, (*_ATOMS, type)) or id(leaf) in self.objects for leaf in leaves):
+            return result
+        call = "{}(*{}, **{})".format(*map(self.guards.constant, (function, args, keywords)))
+        return self.load(result, Place(call, f"{function.__name__}(...)"))
+
     def device_array(self, array: Any) -> Tracer:
         return self.root(array, "a plait.Array")
 
@@ -145,6 +156,8 @@ class Captures:
         elif isinstance(value, np.ndarray):
             state = type(value), value.dtype, value.shape, value.strides, value.tobytes()
             require(place, "(type({0}), {0}.dtype, {0}.shape, {0}.strides, {0}.tobytes()) == {1}", state)
+        elif isinstance(value, _BUFFERS):
+            require(place, "{0} is {1} and {0}.tobytes() == {2}", value, value.tobytes())
         elif isinstance(value, _CONTAINERS):
             require(place, "{0} is {1} and {2}({3}({0}), {4})", value, _same_items, _contents, _contents(value))
             if id(value) not in self.objects:
@@ -155,7 +168,7 @@ class Captures:
         elif isinstance(value, MethodType | BuiltinMethodType):
             require(place, "{0} == {1}", value)
             owner, name = value.__self__, place.name.rpartition(".")[0] or "self"
-            if isinstance(owner, (np.ndarray, *_CONTAINERS)):
+            if isinstance(owner, (np.ndarray, *_BUFFERS, *_CONTAINERS)):
                 self.hold(owner, self.place_of(owner, name))
             self.note(owner, name)
         elif isinstance(value, Iterator) and not isinstance(value, io.IOBase):

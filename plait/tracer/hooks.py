@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from plait.tracer.calls import Calls
-from plait.tracer.captures import changed_state
+from plait.tracer.captures import Captures, changed_state
 from plait.tracer.dispatch import Symbolic, adopt, concrete, dispatch, holds_symbolic
 from plait.tracer.guards import Place
 from plait.tracer.source import is_users
@@ -78,6 +78,20 @@ class _Items:
         del self.owner[key]
 
 
+class _Globals:
+    """Stands for `globals()`, for one subscript."""
+
+    def __init__(self, captures: Captures, namespace: dict[str, Any]) -> None:
+        self.captures, self.namespace = captures, namespace
+
+    def __getitem__(self, name: Any) -> Any:
+        return self.captures.load(self.namespace[name], self.captures.global_(self.namespace, name))
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        if name not in self.namespace or self[name] is not value:  # As it is after `+=` on an array.
+            raise changed_state(name)
+
+
 class Hooks:
     def call(self, function: Any) -> Any:
         return running.trace.calls.convert(function) if running.trace else function
@@ -106,7 +120,14 @@ class Hooks:
             return owner
         return _Attributes(trace.calls, owner) if trace.calls.is_captured(owner) or is_users(type(owner)) else owner
 
+    def matched(self, subject: Any, *names: str) -> Any:
+        if trace := running.trace:
+            trace.calls.pins.arguments([subject], frozenset([*names, "__match_args__"]))
+        return subject
+
     def items(self, owner: Any) -> Any:
+        if type(owner) is dict and running.trace and owner is sys._getframe(1).f_globals:
+            return _Globals(running.trace.captures, owner)
         if (trace := running.trace) is None or isinstance(owner, Symbolic | list | tuple | dict | type):
             return owner
         return _Items(trace.calls, owner)

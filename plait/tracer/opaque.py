@@ -1,8 +1,10 @@
 """Guards for code that the tracer cannot rewrite: every value that it could reach by the names in it is pinned."""
 
 import contextlib
+import dis
 import inspect
 import random
+import re
 from types import CodeType, FunctionType, MethodType, MethodWrapperType, ModuleType
 from typing import Any
 
@@ -24,6 +26,9 @@ _IMPLICIT = frozenset(
 )
 # What is read when an object is called or subscripted: it may be a `functools.partial`.
 _CALLED = frozenset(["__call__", "__getitem__", "func", "args", "keywords"])
+# Code that uses one of these may name what it reads in its constants.
+_BY_TEXT = ("getattr", "hasattr", "globals", "eval", "__match_args__")
+_MATCH_CLASS = dis.opmap["MATCH_CLASS"]
 MAX_PINS, MAX_DEPTH = 50_000, 100
 """How many values one trace may pin, and through how many others it may reach one."""
 
@@ -44,8 +49,11 @@ def random_draw() -> SideEffectError:
 
 def _names_in(code: CodeType) -> frozenset[str]:
     names = {name for each in nested(code) for name in each.co_names}
-    if "getattr" in names or "hasattr" in names:
-        names |= {text for each in nested(code) for text in each.co_consts if type(text) is str and text.isidentifier()}
+    if any(_MATCH_CLASS in each.co_code[::2] for each in nested(code)):
+        names.add("__match_args__")
+    if not names.isdisjoint(_BY_TEXT):
+        texts = [text for each in nested(code) for text in each.co_consts if type(text) in (str, tuple)]
+        names.update(re.findall(r"[^\W\d]\w*", repr(texts)))
     return frozenset(names | {"__dict__"} if "vars" in names else names)
 
 
@@ -99,6 +107,13 @@ class Pins:
             elif is_users(type(value)):
                 self._attributes(type(value), names)
 
+    def own_arrays(self, value: Any) -> None:
+        """Pin the arrays and numbers in a captured object of NumPy's or SciPy's, such as a sparse matrix."""
+        if id(value) in self._captures.objects and type(value).__module__.partition(".")[0] in ("numpy", "scipy"):
+            for name, member in getattr(value, "__dict__", {}).items():
+                if isinstance(member, np.ndarray | int | float):
+                    self._value(member, self._captures.attribute(value, name), frozenset())
+
     def implicit_methods(self, value: Any) -> None:
         """Pin what the operators of an object, or of a class's instances, read."""
         if is_users(cls := value if isinstance(value, type) else type(value)):
@@ -145,6 +160,8 @@ class Pins:
         if not self._is_new(id(owner), names):
             return
         names = self._walked[id(owner)]
+        if "__match_args__" in names:
+            names = names.union(getattr(type(owner), "__match_args__", ()))
         if not isinstance(owner, type) and inspect.getattr_static(owner, "__plait_function__", None) is not None:
             function = owner.__plait_function__  # The rest of a jitted function is its caches.
             self._value(function, self._captures.attribute(owner, "__plait_function__"), names)

@@ -73,6 +73,14 @@ class _CallsAndState(_Calls):
         node.value = _hook("items", node.value, node.value)
         return node
 
+    def visit_Match(self, node: ast.Match) -> ast.AST:
+        """Class patterns read attributes."""
+        self.generic_visit(node)
+        if patterns := [each for each in ast.walk(node) if isinstance(each, ast.MatchClass)]:
+            names = [name for pattern in patterns for name in pattern.kwd_attrs]
+            node.subject = _hook("matched", node.subject, node.subject, *names)
+        return node
+
     def visit_match_case(self, node: ast.match_case) -> ast.AST:
         pattern, node.pattern = node.pattern, ast.MatchAs()  # A pattern cannot hold a call.
         self.generic_visit(node)

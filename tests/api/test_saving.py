@@ -119,3 +119,9 @@ def test_a_new_primitive_needs_no_code_to_be_saved(monkeypatch):
     monkeypatch.setattr("plait.ir.primitives.Sort", Sort, raising=False)
     monkeypatch.setattr(codec, "_vocabulary", codec._vocabulary.__wrapped__)
     assert repr(round_trip(Sort((1, 0)))) == repr(Sort((1, 0)))
+
+
+def test_a_failed_save_names_the_file_that_was_asked_for(tmp_path):
+    with pytest.raises(FileNotFoundError) as caught:
+        plait.jit(abs).lower(plait.Spec(2, "f4")).compile().save(tmp_path / "absent" / "f.plait")
+    assert caught.value.filename == str(tmp_path / "absent" / "f.plait")

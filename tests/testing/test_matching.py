@@ -171,3 +171,12 @@ def test_only_the_strategies_need_hypothesis():
     code = "import sys, plait; sys.modules['hypothesis'] = None; plait.testing; import plait.testing.strategies"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
     assert done.stderr.endswith("pip install hypothesis\n")
+
+
+def test_assert_same_looks_inside_nests():
+    x = np.arange(3.0)
+    assert_same({"y": (x, 1)}, {"y": (x.copy(), 1)})
+    with pytest.raises(AssertionError, match=r"value\['y'\]\[0\] differs: 2 of 3"):
+        assert_same({"y": (x * 2, 1)}, {"y": (x, 1)})
+    with pytest.raises(AssertionError, match="nesting"):
+        assert_same([x], (x,))

@@ -18,7 +18,7 @@ from tests.tracer.oracle import agree, jit
 X = np.arange(3.0)
 
 PRELUDE = """
-import functools, math, types, collections, dataclasses
+import array, copy, functools, math, types, collections, dataclasses, scipy.sparse
 W, K, LIST, TABLE = np.ones(3), 2, [np.ones(3), np.ones(3)], {"w": np.ones(3), "k": 1.0}
 LONG, NAMES = list(range(20)), {"a"}
 PAIR = collections.namedtuple("Pair", "w k")(np.ones(3), 2)
@@ -71,12 +71,33 @@ def make():
         cell = value
     return read, write
 
+@functools.cache
+def cached(n):
+    return np.ones(n), K
+
+@dataclasses.dataclass
+class Gain:
+    k: float = 1.0
+
+def matched(subject):
+    match subject:
+        case Gain(k) | types.SimpleNamespace(inner=types.SimpleNamespace(k=k)):
+            return k
+
+GAIN, BUFFER, SPARSE = Gain(), array.array("d", [1, 2, 3]), scipy.sparse.eye(3, format="csr")
 MODEL, (read, write), bound = Model(), make(), functools.partial(np.multiply, LIST[0])
 """
 
 # What the function returns, and a change between two calls.
 CHANGES = [
     ("x * K", "K = 3"),
+    ("x * globals()['K']", "K = 3"),
+    ("x * eval('K + MODEL.gain')", "MODEL.gain = 3"),
+    ("x * matched(GAIN)", "GAIN.k = 2"),
+    ("x * matched(SPACE)", "SPACE.inner.k = 2"),
+    ("x * copy.copy(SPACE).w", "SPACE.w[1] = 2"),
+    ("x * np.asarray(BUFFER)", "BUFFER[1] = 5"),
+    ("x @ SPARSE.toarray()", "SPARSE.data[1] = 5"),
     ("(x > 0) * K", "K = 2.0"),
     ("x * (W * 2)", "W[0] = 5"),
     ("x * W", "W = np.arange(6)[::-2]"),
@@ -279,3 +300,12 @@ def test_device_arrays_are_constants_until_they_are_written():
     assert (reads.constants, writes.constants, len(writes.signature.writes)) == ((weights,), (), 1)
     weights.version += 1
     assert (reads.captured(), writes.captured()) == (None, (weights,))
+
+
+@pytest.mark.parametrize("change", ["cached(3)[0][1] = 5", "K = 3; cached.cache_clear()"])
+def test_what_a_cached_function_gives_is_captured(change):
+    space = define(f"{PRELUDE}\ndef f(x, n):\n    w, k = cached(n)\n    return x * w * k\n", np=np)
+    compiled = jit(space["f"])
+    agree(space["f"], X, 3, compiled=compiled)
+    exec(change, space)
+    agree(space["f"], X, 3, compiled=compiled)

@@ -131,6 +131,8 @@ for _function, _count in (
     (np.cumsum, 1),
     (np.take, 2),
     (np.trace, 3),
+    (np.add.reduce, 1),
+    (np.add.accumulate, 1),
     (np.round, 1),
     (np.around, 1),
 ):

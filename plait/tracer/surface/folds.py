@@ -61,7 +61,7 @@ def _register(table: dict[Any, Any], ufuncs: list[np.ufunc]) -> None:
 
 
 _register(IMPLEMENTATIONS, FOLDED)
-_register(ON_COMPLEX, [f for f in COMPLEX_LOOPS if f.nin == 2 and "DD->D" in f.types])
+_register(ON_COMPLEX, [f for f in COMPLEX_LOOPS if "DD->D" in f.types and f is not np.add])
 ON_COMPLEX[np.prod] = lambda a, axis=None, dtype=None, *, keepdims=False: reduce(
     np.multiply, a, axis, dtype, keepdims=keepdims
 )
