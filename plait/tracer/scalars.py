@@ -13,8 +13,9 @@ from plait.ir.primitives import Input
 from plait.ir.signature import HOST_FUNCTIONS, Scalar
 from plait.ir.spec import BOOL, FLOAT64, INT64, DType, Spec, is_float
 from plait.tracer import core
-from plait.tracer.dispatch import Symbolic, concrete
+from plait.tracer.dispatch import NeedsComplex, Symbolic, concrete
 from plait.tracer.known import KNOWABLE
+from plait.tracer.pairs import Complex
 from plait.tracer.state import current, running
 from plait.tracer.tracer import Tracer
 
@@ -168,7 +169,7 @@ class DeviceScalar(PythonScalar):
 
     def operate(self, name: str, *operands: Any) -> Any:
         if not all(type(x) is DeviceScalar or is_host(x) for x in operands):
-            return NotImplemented
+            return DeviceComplex.operate(self, name, *operands)
         function, kind = HOST_FUNCTIONS[name], float if any(x.__class__ is float for x in operands) else int
         if kind is int and (name == "lshift" or (name == "pow" and concrete(operands[1]) < 0)):
             return function(*map(concrete, operands))
@@ -184,6 +185,48 @@ class DeviceScalar(PythonScalar):
 
     def __repr__(self) -> str:
         return f"<traced {self.kind.__name__}>"
+
+
+class DeviceComplex(PythonScalar):
+    """A Python complex number that comes from an array, as `1j * float(x[0])` does."""
+
+    __slots__ = ("imag", "real")
+    kind = complex
+
+    def __init__(self, real: Any, imag: Any = 0.0) -> None:
+        self.real, self.imag = DeviceScalar(real), DeviceScalar(imag)
+
+    def conjugate(self) -> DeviceComplex:
+        return DeviceComplex(self.real, -self.imag.array)
+
+    def knowable(self) -> bool:
+        return self.real.knowable() and self.imag.knowable()
+
+    def value(self) -> complex:
+        return complex(self.real.value(), self.imag.value())
+
+    def as_array(self, dtype: DType | None) -> Tracer:
+        raise NeedsComplex
+
+    def operate(self: PythonScalar, name: str, *operands: Any) -> Any:
+        is_number = all(type(x) in (DeviceScalar, DeviceComplex, complex) or is_host(x) for x in operands)
+        if not is_number or name not in ("add", "sub", "mul", "truediv", "pow", "neg", "pos", "abs", "eq", "ne"):
+            return NotImplemented
+        first, *others = operands
+        if name == "truediv":
+            core.check(_as_pair(others[0]) == 0, ZeroDivisionError, "complex division by zero")
+        result = HOST_FUNCTIONS[name](_as_pair(first), *others)
+        if type(result) is Complex:
+            return DeviceComplex(*result.parts)
+        return result if result.dtype == BOOL else DeviceScalar(result)
+
+    def __repr__(self) -> str:
+        return "<traced complex>"
+
+
+def _as_pair(number: Any) -> Complex:
+    parts = (number.real, number.imag) if number.__class__ is complex else (number, 0.0)
+    return Complex(*[DeviceScalar(part).array for part in parts])
 
 
 def _check_fits(x: Tracer) -> None:

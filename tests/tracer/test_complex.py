@@ -5,10 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import plait
 from plait.testing.strategies import laid_out, small_values
 from plait.tracer.surface.complex_loops import COMPLEX_LOOPS
 from tests.strategies import define
-from tests.tracer.oracle import agree
+from tests.tracer.oracle import agree, jit
 
 # C leaves the signs of some of their zeros open, where the argument is not finite.
 OPEN_SIGNS = (np.exp, np.exp2, np.sin, np.cos, np.tan, np.sinh, np.cosh, np.tanh)
@@ -57,6 +58,11 @@ BODIES = """
     return np.convolve(z[0], w[1]), np.correlate(x[0], w[0, :2], "same"), np.round(z / 3, 1), np.polyval(z[0], w)
     return np.average(z), np.average(z, 1, abs(x[0]) + 1, True), np.average(z, 0, returned=True), np.cov(z)
     np.add.at(z, [0, 0, 2], w); np.add.at(w, ([1, 1], [0, 0]), 2); np.add.at(z, [1, 0, 1], z.real)
+    return z.max(), np.min(z, 1), z.any(), np.all(z, 0), np.count_nonzero(z, 1), np.append(z, 1), np.append(x, w, 0)
+    np.fill_diagonal(z, 2j); np.copyto(w, x, where=x > 0); return np.nansum(z), np.prod([z[0, 0], 2])
+    t = float(x[0, 0]); c = 1j * t + 2; return c * x, np.exp(c / 4), (c**2 - t / c) * z, abs(-c) * x
+    c = complex(x[0, 0], x[0, 1]); z[0] = c; return c * x, complex(z[1, 1]) * x
+    c = 1j * int(x[0, 0]); return np.array([c, 1]), (c == 1j) * x, c.conjugate().imag * x, np.allclose(z, w)
     return z * TURNS, TURNS[(x > 0) * 1]
 """
 
@@ -77,3 +83,28 @@ def test_strides_and_overlap(shape, data):
 
     z = data.draw(laid_out(numbers(3, shape, "c8")))
     agree(function, z, data.draw(st.sampled_from([z.copy(), np.flip(z)])), signed_zeros=False)
+
+
+SMOOTH = [f for f in COMPLEX_LOOPS if "D->D" in f.types and f is not np.rint]
+
+
+@pytest.mark.parametrize("ufunc", SMOOTH, ids=lambda ufunc: ufunc.__name__)
+def test_derivatives_on_the_axes(ufunc):
+    """Where a part is zero, the formulas take their special cases."""
+
+    def function(a, b):
+        z = np.zeros(a.shape, complex)
+        z.real, z.imag = a, b
+        return np.stack([ufunc(z).real, ufunc(z).imag])
+
+    a, b, step = np.array([1.3, 0.7, 0.0, -0.0, 1.0, 0.6]), np.array([0.0, -0.0, 0.8, -1.1, 0.0, 0.6]), 1e-6
+    for da, db in np.eye(2)[..., None] * np.ones(6):
+        slope = jit(lambda a, b, da, db: plait.jvp(function, (a, b), (da, db))[1])(a, b, da, db)
+        expected = (function(a + step * da, b + step * db) - function(a - step * da, b - step * db)) / (2 * step)
+        np.testing.assert_allclose(slope, expected, rtol=1e-6, atol=1e-8)
+
+
+def test_python_numbers_in_transformations_meet_complex_ones():
+    assert plait.grad(lambda t: np.exp(1 + 1j * t).imag)(0.0) == pytest.approx(np.e)
+    total = plait.fori_loop(0, 4, lambda k, total: total + np.exp(0.5j * k), np.complex128(0))
+    assert total == pytest.approx(np.exp(0.5j * np.arange(4)).sum())

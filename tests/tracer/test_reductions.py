@@ -100,6 +100,9 @@ def test_folds_that_numpy_gets_wrong(function):
 @each([function for function in FOLDED if function not in UNSTEADY])
 @given(arrays(dtype=st.sampled_from(["?", "u1", "i4", "f8"]).map(np.dtype)), st.data())
 def test_other_ufuncs_take_their_elements_in_order(function, x, data):
-    axis, keywords = data.draw(axes(x)), data.draw(st.sampled_from([{}, {"keepdims": True}, {"initial": 2}]))
+    axis, keywords = (
+        data.draw(axes(x)),
+        data.draw(st.sampled_from([{}, {"keepdims": True}, {"initial": 2}, {"initial": None}])),
+    )
     agree(lambda x: function.reduce(x, axis, **keywords), x, ulps=16, scale=1, signed_zeros=False, raises=True)
     agree(lambda x: function.accumulate(x, axis), x, ulps=16, scale=1, signed_zeros=False, raises=True)

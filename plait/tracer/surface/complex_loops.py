@@ -26,7 +26,7 @@ def _divide(a: Any, b: Any, c: Any, d: Any) -> Pair:
 
 def _exp(a: Any, b: Any) -> Pair:
     size, has_no_angle = np.exp(a), np.isinf(a) & ~np.isfinite(b)
-    imag = np.where(b == 0, b, np.where(has_no_angle & (a < 0), 0, size * np.sin(b)))
+    imag = np.where((b == 0) & ~np.isfinite(size), b, np.where(has_no_angle & (a < 0), 0, size * np.sin(b)))
     return np.where(has_no_angle, size, size * np.cos(b)), imag
 
 
@@ -38,14 +38,14 @@ def _log(a: Any, b: Any) -> Pair:
 
 def _sqrt(a: Any, b: Any) -> Pair:
     great = np.sqrt(abs(a) / 2 + np.hypot(a, b) / 2)
-    small = np.where(great == 0, 0, abs(b) / (2 * great))
+    small = np.where(great == 0, 0, np.where(np.signbit(b), -b, b) / (2 * great))  # The slope of `abs` ignores -0.0.
     real, imag = np.where(a < 0, small, great), np.where(a < 0, great, small)
     return np.where(np.isinf(b), np.inf, real), np.where(np.isinf(b), b, np.copysign(imag, b))
 
 
 def _power(a: Any, b: Any, c: Any, d: Any) -> Pair:
     real, imag = _exp(*_multiply(*_log(a, b), c, d))
-    of_zero, to_zero = (a == 0) & (b == 0), (c == 0) & (d == 0)
+    of_zero, to_zero = (a == 0) & (b == 0), (c == 0) & (d == 0) & (real != 1)
     real, imag = (np.where(of_zero & (c > 0), 0, np.where(of_zero, np.nan, part)) for part in (real, imag))
     return np.where(to_zero, 1, real), np.where(to_zero, 0, imag)
 
@@ -58,9 +58,8 @@ def _hyperbolic(a: Any, b: Any, first: Any, second: Any) -> Pair:
         half = np.copysign(root, a) / 2 if function is np.sinh else root / 2
         return np.where(is_far, half * factor * root, function(a) * factor)
 
-    return times(first, np.cos(b)), np.where(
-        b == 0, b * (np.copysign(1, a) if second is np.sinh else 1), times(second, np.sin(b))
-    )
+    imag = times(second, np.sin(b))
+    return times(first, np.cos(b)), np.where((b == 0) & np.isnan(imag), b, imag)
 
 
 def _sinh(a: Any, b: Any) -> Pair:
@@ -80,7 +79,7 @@ def _tanh(a: Any, b: Any) -> Pair:
     real = np.where(is_far & (np.isfinite(b) | np.isinf(a)), np.sign(a), np.sinh(a) * np.cosh(a) / size)
     imag = sine * cosine * np.where(is_far, 4 * np.exp(-2 * abs(a)), 1 / size)
     return np.where((a == 0) & ~np.isfinite(b), a, real), np.where(
-        b == 0, b, np.where(np.isinf(a) & ~np.isfinite(b), 0, imag)
+        (b == 0) & np.isnan(a), b, np.where(np.isinf(a) & ~np.isfinite(b), 0, imag)
     )
 
 

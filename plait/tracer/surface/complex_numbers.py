@@ -160,6 +160,21 @@ def setitem(a: Any, key: Any, value: Any) -> None:
         target[key] = part
 
 
+@handles(np.copyto)
+def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+    source = _common(dst, src) if isinstance(_type_of(src), type) else _type_of(src)
+    if not np.can_cast(source, dst.dtype, casting):
+        raise TypeError(f"Cannot cast {source} to {dst.dtype!r} according to the rule {casting!r}")
+    for target, part in _writes(dst, src):
+        np.copyto(target, part, where=where)
+
+
+@handles(np.fill_diagonal)
+def fill_diagonal(a: Any, val: Any) -> None:
+    for target, part in _writes(a, val):
+        np.fill_diagonal(target, part)
+
+
 handles(np.ndarray.fill)(lambda a, value: setitem(a, ..., value))
 
 
@@ -181,6 +196,11 @@ def concatenate(
     if not all(np.can_cast(_type_of(item), items[0].dtype, casting or "same_kind") for item in arrays):
         raise TypeError(f"Cannot cast array data to {items[0].dtype!r} according to the rule {casting!r}")
     return _deliver(Complex(*[np.concatenate([item.parts[k] for item in items], axis) for k in (0, 1)]), out)
+
+
+@handles(np.append)
+def append(arr: Any, values: Any, axis: Any = None) -> Any:
+    return concatenate([dispatch(np.asarray, (x,), {}) for x in (arr, values)], axis)
 
 
 @handles(np.array)
@@ -270,6 +290,14 @@ def average(a: Any, axis: Any = None, weights: Any = None, returned: bool = Fals
 def add_at(a: Any, indices: Any, b: Any) -> None:
     for target, part in _writes(a, b):
         np.add.at(target, indices, part)
+
+
+def _of_truth(function: Any, a: Any, *args: Any, **keywords: Any) -> Any:
+    return function(lift(a) != 0, *args, **keywords)
+
+
+for _function in (np.any, np.all, np.count_nonzero):
+    handles(_function)(functools.partial(_of_truth, _function))
 
 
 @handles(np.var)

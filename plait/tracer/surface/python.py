@@ -12,7 +12,17 @@ from plait.ir.signature import HOST_FUNCTIONS
 from plait.ir.spec import is_float
 from plait.tracer import core
 from plait.tracer.dispatch import Symbolic, implements
-from plait.tracer.scalars import DeviceScalar, HostScalar, check_domain, is_host, on_host, operand, result_type
+from plait.tracer.pairs import Complex
+from plait.tracer.scalars import (
+    DeviceComplex,
+    DeviceScalar,
+    HostScalar,
+    check_domain,
+    is_host,
+    on_host,
+    operand,
+    result_type,
+)
 from plait.tracer.surface import special
 from plait.tracer.tracer import ArrayLike, Tracer
 
@@ -61,6 +71,13 @@ def _int(*args: Any, **keywords: Any) -> Any:
     if len(args) == 1 and _is_free(args) and not keywords:
         return on_host("int", *args)
     return DeviceScalar(args[0], int) if len(args) == 1 and _varies(args[0]) else int(*args, **keywords)
+
+
+def _complex(*args: Any, **keywords: Any) -> Any:
+    if len(args) == 1 and type(args[0]) in (Complex, DeviceComplex):
+        return DeviceComplex(args[0].real, args[0].imag)
+    is_real = not keywords and not any(type(x) in (Complex, DeviceComplex) or isinstance(x, complex) for x in args)
+    return DeviceComplex(*args) if is_real and any(map(_varies, args)) else complex(*args, **keywords)
 
 
 def _whole(function: Callable[..., Any], rounding: np.ufunc, x: Any, *digits: Any) -> Any:
@@ -114,6 +131,7 @@ REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     **{f: functools.partial(_whole, f, getattr(np, f.__name__)) for f in (math.floor, math.ceil, math.trunc)},
     round: lambda number, ndigits=None: _whole(round, np.rint, number, *[] if ndigits is None else [ndigits]),
     len: _length,
+    complex: _complex,
     float: _float,
     int: _int,
     type: _type,

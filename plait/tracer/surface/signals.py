@@ -110,7 +110,9 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Tra
     y = slope * (x - x0) + y0
     # An infinite end makes NaN from one side only.
     y = core.select(y != y, slope * (x - x1) + y1, y)
-    y = core.select((x == x0) | ((y != y) & (y0 == y1)), y0, y)
+    # At a knot the line is kept if it gives the knot's own value, since that has the slope for a derivative.
+    misses = (y != y0) | (np.signbit(y) != np.signbit(y0))
+    y = core.select(((x == x0) & misses) | ((y != y) & (y0 == y1)), y0, y)
     y = core.select(x > xp[-1], fp[-1] if right is None else right, y)
     y = core.select(x < xp[0], fp[0] if left is None else left, y)
     return core.deliver(core.select(x != x, x, y) if xp.size > 1 else y, None)

@@ -128,6 +128,12 @@ def gammaln(x: Tracer) -> Tracer:
     return select(np.isinf(x), x, result)
 
 
+def _times_log(x: Tracer, y: Tracer, log: Tracer) -> Tracer:
+    """+0.0 where `x` is zero. That comes from the product if it can, so that it has a derivative."""
+    product = x * log
+    return select((x == 0) & (y == y), select(~np.isfinite(log), 0, product + 0.0), product)
+
+
 def _logit(x: Tracer) -> Tracer:
     centred = 2 * x - 1
     return select(abs(centred) < 0.5, np.log1p(centred) - np.log1p(-centred), np.log(x / (1 - x)))
@@ -140,8 +146,8 @@ _LOOPS: dict[str, Loop] = {
     "expit": lambda x: 1 / (1 + np.exp(-x)),
     "log_expit": lambda x: select(x < 0, x - np.log1p(np.exp(x)), -np.log1p(np.exp(-x))),
     "logit": _logit,
-    "xlogy": lambda x, y: select((x == 0) & (y == y), 0, x * np.log(y)),
-    "xlog1py": lambda x, y: select((x == 0) & (y == y), 0, x * np.log1p(y)),
+    "xlogy": lambda x, y: _times_log(x, y, np.log(y)),
+    "xlog1py": lambda x, y: _times_log(x, y, np.log1p(y)),
     "entr": lambda x: select(x == 0, 0, select(x < 0, -np.inf, -x * np.log(x))),
 }
 

@@ -8,7 +8,7 @@ import numpy as np
 from plait.ir.spec import FLOAT64, is_float, kind_of
 from plait.tracer import core
 from plait.tracer.core import as_tracer
-from plait.tracer.dispatch import implements
+from plait.tracer.dispatch import ON_COMPLEX, implements
 from plait.tracer.surface.reductions import axes_in, reduce
 from plait.tracer.tracer import Tracer
 
@@ -101,6 +101,9 @@ def average(a: Any, axis: Any = None, weights: Any = None, returned: bool = Fals
 @implements(np.allclose)
 def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Tracer:
     return np.all(np.isclose(a, b, rtol, atol, equal_nan))
+
+
+ON_COMPLEX[np.allclose] = allclose
 
 
 @implements(np.array_equal)

@@ -120,3 +120,15 @@ def test_gradients_keep_the_dtype(dtype):
 def test_the_maximum_of_a_softmax_is_not_differentiated():
     graph = traced_for(plait.grad(lambda x: np.sum(nn.softmax(x) ** 2)), np.ones((3, 4))).graph
     assert "equal" not in {node.op.label for node in graph}
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: np.interp(x, [-1, 0, 1], [-2, 0, 2]),
+        lambda x: scipy.special.xlogy(x, 3.0) + scipy.special.xlog1py(x, -0.5),
+        lambda x: ((2 + 1j) ** x).real + np.exp(1 + 1j * x).imag,
+    ],
+)
+def test_a_special_case_at_zero_keeps_its_slope(function):
+    check_both_modes(function, (np.array([0.0, 0.5]),))
