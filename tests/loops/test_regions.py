@@ -60,7 +60,7 @@ def mixing_state(p, rows):
 
 
 def multiplying(p, x):
-    return p.scan(lambda m, row: (m @ x % 7 + row, m[0]), x, x[:3])
+    return p.while_loop(lambda state: state[1] < 3, lambda state: (state[0] @ x % 7, state[1] + 1), (x, x[0, 0] * 0))
 
 
 def trading_places(p, rows):
