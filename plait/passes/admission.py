@@ -20,6 +20,8 @@ from plait.passes.profiles import SECTOR, Profile
 from plait.passes.sites import free_in, fresh_point, is_border
 
 _DEEPEST_CHOICE = 24
+_DEEPEST_FOLDS = 3
+"""Folds that run one inside another multiply their work, unless every one of them is written out."""
 _SPARE_ARGUMENTS = 24
 _FEW_SHIFTS = 9
 _PRODUCT_TILE = 32
@@ -113,6 +115,8 @@ class Admission:
         used, name = free_in(point), folded(reduction).op.label
         if any(site.point != point for site in sites) or volume(used) > node.size:
             return f"its {name} would be computed more than once"
+        if draft.depth_of(node, sites) >= _DEEPEST_FOLDS:
+            return f"its {name} would run inside {_DEEPEST_FOLDS} other reductions"
         if draft.halos:
             return "a stencil holds no long reduction"
         spare = frozenset().union(*(_spare(draft, site) for site in sites))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -47,6 +48,8 @@ class Draft:
     """The tiles that are stages of a stencil."""
     reads: dict[Node, list[Point]] = field(default_factory=dict)
     """The tensors that it loads, and where."""
+    nesting: dict[Node, int] = field(default_factory=dict)
+    """For each node that it needs, how many long folds lie one inside another around that."""
     folds: bool = False
     """Whether it holds a reduction that is too long to unroll."""
     whole_rows: bool = False
@@ -67,6 +70,11 @@ class Draft:
     height: int = 0
     """More than that of any draft that reads this one."""
     merged: Draft | None = None
+
+    def depth_of(self, node: Node, sites: Iterable[Site]) -> int:
+        """The long folds that `node` stays inside at these sites. It is hoisted out of those that it ignores."""
+        stays = any(index.free & level for point, context in sites for index in point for level in context[1:])
+        return self.nesting.get(node, 0) if stays else 0
 
     def current(self) -> Draft:
         """The draft that this one has become part of."""
@@ -108,6 +116,7 @@ class Draft:
         self.tiles |= other.tiles
         self.halos |= other.halos
         self.reads |= other.reads
+        self.nesting |= {node: max(depth, self.nesting.get(node, 0)) for node, depth in other.nesting.items()}
         self.folds |= other.folds
         self.whole_rows |= other.whole_rows
         for reader in other.readers:

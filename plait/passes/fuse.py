@@ -219,6 +219,7 @@ class _Fuser:
         if plan.halo is not None:
             draft.halos[node] = plan.halo
         long = length_of(node) > TINY
+        depth = (draft.depth_of(node, sites) if plan.tile is None else 0) + (long and not isinstance(node.op, Result))
         draft.folds |= long
         draft.product |= is_wide_product(node) and not draft.tiles
         for point, context in dict.fromkeys(sites):
@@ -238,6 +239,7 @@ class _Fuser:
             indices = [index for _, at in operands for index in lookups(at) if index not in lookups(point)]
             for operand, at in (*indices, *operands):
                 self._need(operand, at, draft, context)
+                draft.nesting[operand] = max(depth, draft.nesting.get(operand, 0))
 
     def _need(self, node: Node, point: Point, draft: Draft, context: Context) -> None:
         if not isinstance(node.op, Literal | Iota):

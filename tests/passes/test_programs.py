@@ -10,11 +10,12 @@ import plait
 from plait.ir.checker import check
 from plait.ir.evaluator import evaluate
 from plait.ir.signature import Constant, Memory
+from plait.passes.accesses import nested
 from plait.passes.profiles import profile_of
 from plait.passes.rewrite import rewrite
 from plait.pipeline import PASSES, compile_graph
 from plait.testing import assert_same
-from tests.passes.harness import H100, ZEN, exact, jit, limits, targets
+from tests.passes.harness import H100, ZEN, exact, jit, limits, lowered, targets
 from tests.strategies import programs
 
 SIDES = (1, 2, 3, 5, 8, 17, 24, 37)
@@ -64,11 +65,31 @@ def filter_step(state, spread, motion, sensor):
     return state + spread @ sensor * (sensor @ spread @ sensor - sensor @ state)
 
 
+@pytest.mark.parametrize("target", ["own", "gpu"])
+@pytest.mark.parametrize("rows", [5, 2000])
+def test_a_long_chain_of_narrow_layers_is_not_nested_in_itself(rows, target):
+    def layers(x, w):
+        for _ in range(9):
+            x = x @ w % 5
+        return x
+
+    x, w = (np.random.default_rng(0).integers(-3, 4, (n, 8), np.int32) for n in (rows, 8))
+    graph = lowered(layers, x.shape, w.shape, dtype=np.int32).graph
+    groups = compile_graph(graph, ZEN if target == "own" else H100, plait.Options()).groups
+
+    def depth(binder):
+        return (binder.kind == "fold") + max(map(depth, nested(binder)), default=0)
+
+    assert max(depth(binder) for group in groups for nest in group.nests for binder in nest.formula.outermost) <= 3
+    exact(layers, x, w, target=target)
+
+
 def test_a_chain_of_small_products():
     rng = np.random.default_rng(0)
     exact(filter_step, *(rng.integers(-3, 4, shape).astype(float) for shape in (6, (6, 6), (6, 6), 6)))
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("divisor", [3.0, -20.0, 0.1, 255.0, 2 - 2.0**-23, 2 - 2.0**-52, 1e-6, 1e30])
 def test_dividing_by_a_constant_is_correctly_rounded(divisor, dtype):
     bits = np.random.default_rng(0).integers(0, 2**64, 1 << 16, np.uint64)
