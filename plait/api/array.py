@@ -86,7 +86,11 @@ class Array(Shaped, NDArrayOperatorsMixin):
 
     def snapshot(self) -> Array:
         """The present contents, which later writes leave alone. Only memory that others can see is copied for that."""
-        return self.copy("K") if self.storage.exposed else Array(self.storage.snapshot(), self.form)
+        if not self.storage.exposed:
+            return Array(self.storage.snapshot(), self.form)
+        copy: Array = self.copy("K")
+        copy.storage.wait()  # Its owner may write to the memory as soon as this returns.
+        return copy
 
     def is_ready(self) -> bool:
         return self.storage.is_ready()

@@ -109,6 +109,15 @@ def test_an_array_is_exported_to_pyopencl(device):
     same(snapshot, ramp(12) + 1)
 
 
+def test_a_snapshot_of_imported_memory_is_taken_before_its_owner_can_write(device):
+    host = np.ones(1 << 22, np.int32)
+    imported = plait.import_array(host, device=device)
+    for value in range(1, 6):
+        snapshot = plait.device_put(imported)
+        host[-1] += 1
+        assert np.asarray(snapshot)[-1] == value
+
+
 def test_an_array_is_exported_through_dlpack(device):
     ours = plait.device_put(ramp(3, 4), device) + 0
     theirs = np.from_dlpack(ours.T)
