@@ -46,7 +46,9 @@ def _sqrt(a: Any, b: Any) -> Pair:
 def _power(a: Any, b: Any, c: Any, d: Any) -> Pair:
     real, imag = _exp(*_multiply(*_log(a, b), c, d))
     of_zero, to_zero = (a == 0) & (b == 0), (c == 0) & (d == 0) & (real != 1)
-    real, imag = (np.where(of_zero & (c > 0), 0, np.where(of_zero, np.nan, part)) for part in (real, imag))
+    # A first power of zero is zero too, but keeps its slope.
+    at_zero = (np.where(c > 0, np.where((c == 1) & (d == 0), part + 0.0, 0), np.nan) for part in (a, b))
+    real, imag = (np.where(of_zero, own, part) for own, part in zip(at_zero, (real, imag), strict=True))
     return np.where(to_zero, 1, real), np.where(to_zero, 0, imag)
 
 

@@ -98,7 +98,8 @@ def _ldexp(x: Tracer, n: Tracer) -> Tracer:
 
 def _modf(x: Tracer) -> tuple[Tracer, Tracer]:
     whole = np.trunc(x)
-    return np.copysign(select(np.isinf(x), 0, x - whole), x), whole
+    fraction = select(np.signbit(x), -(whole - x), x - whole)  # `copysign` would turn the slope round at a zero.
+    return select(np.isinf(x), np.copysign(core.literal(0, x.dtype), x), fraction), whole
 
 
 def _spacing(x: Tracer) -> Tracer:

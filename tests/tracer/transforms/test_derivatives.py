@@ -128,6 +128,7 @@ def test_the_maximum_of_a_softmax_is_not_differentiated():
         lambda x: np.interp(x, [-1, 0, 1], [-2, 0, 2]),
         lambda x: scipy.special.xlogy(x, 3.0) + scipy.special.xlog1py(x, -0.5),
         lambda x: ((2 + 1j) ** x).real + np.exp(1 + 1j * x).imag,
+        lambda x: ((x * (2 + 1j)) ** np.ones(2)).imag + np.modf(-x)[0],
     ],
 )
 def test_a_special_case_at_zero_keeps_its_slope(function):
