@@ -137,7 +137,9 @@ class Admission:
             return f"its {name} would be computed more than once"
         streams = self.cones[reduction].nbytes * TINY > reduction.spec.nbytes * length_of(reduction)
         # A result no larger than what it comes from costs little to store, and gives all its rows to the device.
-        heavy = self.profile.computing(node.size * length_of(reduction)) > self.profile.launch / 4
+        profile, idle = self.profile, self.profile.target.compute_units / volume(draft.rows) - 1
+        lost = profile.computing(node.size * self.cones[reduction].instructions) * idle
+        heavy = profile.computing(node.size * length_of(reduction)) > profile.launch / 4 or lost > profile.launch
         if (streams or (heavy and node.spec.nbytes <= self.cones[reduction].nbytes)) and length_of(reduction) > SHORT:
             return f"its {name} reads long rows, and needs a loop of its own"
         return Plan(draft.rows)

@@ -37,7 +37,8 @@ def test_totals_over_all_pairs(target):
 
 @pytest.mark.parametrize("target", [H100, ZEN], ids=["gpu", "cpu"])
 def test_a_total_over_all_pairs_has_register_tiles_and_that_of_an_array_does_not(target):
-    assert lowered(energy, (9000, 3), (7000, 3), target=target).kernels[0].name.startswith("pairwise")
+    for count in (700, 1777, 4000, 9000):
+        assert lowered(energy, (count, 3), (count - 9, 3), target=target).kernels[0].name.startswith("pairwise")
     assert "9000" not in lowered(lambda x: np.abs(x).sum(), (9000, 7000), target=target).explain().replace("63000", "")
 
 
