@@ -13,8 +13,7 @@ from plait.ir.index import ZERO, Var, axes_of, flatten
 from plait.ir.node import Node
 from plait.ir.primitives import Cast, Concatenate, Contraction, Elementwise, Iota, Literal, View
 from plait.ir.spec import INT32, is_half
-from plait.passes.costs import is_padding, is_wide_product, length_of
-from plait.passes.patches import under_view
+from plait.passes.costs import is_padding, is_wide_product, length_of, under_view
 from plait.passes.simplify import name_of
 
 _FURTHEST = 96

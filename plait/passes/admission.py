@@ -13,9 +13,8 @@ from plait.ir.options import GroupLimits
 from plait.ir.primitives import Cast, Concatenate, Reduce, Update
 from plait.ir.schedule import ceil_div
 from plait.passes import halos
-from plait.passes.costs import SHORT, TINY, Cone, folded, is_padding, is_wide_product, length_of
+from plait.passes.costs import SHORT, TINY, Cone, folded, is_padding, is_wide_product, length_of, under_view
 from plait.passes.drafts import Draft, Halo, Site
-from plait.passes.patches import under_view
 from plait.passes.profiles import SECTOR, Profile
 from plait.passes.sites import free_in, fresh_point, is_border
 

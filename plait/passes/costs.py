@@ -42,6 +42,10 @@ def stands_alone(node: Node) -> bool:
     return isinstance(node.op, Routine | Region | Patch)
 
 
+def under_view(node: Node) -> Node:
+    return node.args[0] if isinstance(node.op, View) else node
+
+
 def folded(node: Node) -> Node:
     """The node whose loop gives this one's value."""
     return node.args[0] if isinstance(node.op, Result) else node
@@ -65,7 +69,7 @@ def length_of(node: Node) -> int:
 def is_padding(node: Node) -> bool:
     """Whether it only puts zeros around its one operand, or widens a half. A product does either as it loads."""
     if isinstance(node.op, Concatenate | Update):
-        bases = (arg.args[0] if isinstance(arg.op, View) else arg for arg in node.args)
+        bases = map(under_view, node.args)
         return sum(not isinstance(base.op, Literal) or any(base.op.bits) for base in bases) == 1
     return isinstance(node.op, Cast) and is_half(node.args[0].dtype) and node.dtype == FLOAT32
 
@@ -104,7 +108,7 @@ def cones(graph: Graph) -> dict[Node, Cone]:
         own = OPERATIONS[node.op.name].cost if isinstance(node.op, Elementwise) else not is_free(node)
         instructions, reduction, leaves = float(own), None, frozenset[Node]()
         for arg in dict.fromkeys(node.args):
-            base = arg.args[0] if isinstance(arg.op, View) else arg
+            base = under_view(arg)
             cone = found[base]
             # Work that is broadcast widely will be hoisted or stored, and so will a product that another one reads.
             spread = base.size * TINY < node.size * length

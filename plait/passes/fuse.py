@@ -21,9 +21,9 @@ from plait.ir.primitives import Cast, Input, Iota, Literal, Result, SoftmaxProdu
 from plait.ir.regions import Region
 from plait.passes import halos
 from plait.passes.admission import Admission, Plan
-from plait.passes.costs import TINY, cones, folded, is_padding, is_wide_product, length_of
+from plait.passes.costs import TINY, cones, folded, is_padding, is_wide_product, length_of, under_view
 from plait.passes.drafts import Context, Draft, Site
-from plait.passes.patches import tensor_of, times, under_view, written_by
+from plait.passes.patches import tensor_of, times, written_by
 from plait.passes.profiles import Profile
 from plait.passes.sites import free_in, fresh_point, lookups, reads, variables_of
 

@@ -33,10 +33,6 @@ def tensor_of(node: Node) -> Node:
     return node.args[0] if is_reshape(node) else node
 
 
-def under_view(node: Node) -> Node:
-    return node.args[0] if isinstance(node.op, View) else node
-
-
 def written_by(node: Node) -> Node:
     """What is computed in order to store `node`."""
     return node.args[1] if isinstance(node.op, Patch) else node
