@@ -1,5 +1,7 @@
 """Random whole programs, through every pass and onto the device."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -135,3 +137,16 @@ def test_nothing_is_prepared_from_a_large_constant_before_that_is_computed(funct
     for x in (row + 1, row - 1):
         for actual, expected in zip(compiled(x), function(x, row), strict=True):
             assert_same(actual, expected)
+
+
+def test_more_elements_than_32_bits_count():
+    x = np.zeros(2**31 + 77, np.uint8)
+    x[-5] = 9
+    position, total, tail = plait.jit(lambda x: (x.argmax(), x.sum(), x[-6:] + 1))(x)
+    assert (position, total, tail.tolist()) == (2**31 + 72, 9, [1, 10, 1, 1, 1, 1])
+
+
+@given(programs(sides=SIDES))
+def test_gpu_schedules_with_64_bit_indices(program):
+    with mock.patch("plait.codegen.generate._LONGEST_SHORT_INDEX", 0):
+        exact(program.function, *program.arguments, target="gpu")
