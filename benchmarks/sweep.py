@@ -5,16 +5,17 @@ A ratio is the peer's time over Plait's, so the lowest are the worst. Results ar
 
 import argparse
 import contextlib
-import fcntl
 import itertools
 import json
 import math
+import multiprocessing
 import re
-import tempfile
 import time
 import warnings
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import optree
@@ -23,21 +24,25 @@ import scipy.special
 import plait
 from benchmarks.checking import TOLERANCES
 from benchmarks.contestants import Jax
-from benchmarks.sweep_cases import DTYPES, Case, cases
+from benchmarks.sweep_cases import DTYPES, Case, cases, variable
 from benchmarks.timing import medians
 from plait.ir.spec import is_float
 
 _TOLERANCES = TOLERANCES | {"bfloat16": 6e-2, "complex64": TOLERANCES["float32"]}
 _SIDES = {"small": (32, 32), "large": (2048, 4096)}
 """The extent of a matrix on a CPU, and on a GPU."""
+_SPELL = 20
+"""For this many seconds all workers compile and check. Then each times its cases while the others are idle."""
+_MOST_COMPARED = 300_000
 
 
 def _agrees(actual: list[np.ndarray], expected: list[np.ndarray], tolerance: float) -> bool:
     def close(got: np.ndarray, wanted: np.ndarray) -> bool:
         if got.shape != wanted.shape or got.dtype.kind in "biu":
             return np.array_equal(got, wanted)
-        room = max(tolerance, _TOLERANCES.get(got.dtype.name, 0))
-        got, wanted = (x.astype(np.promote_types(x.dtype, np.float32)) for x in (got, wanted.astype(got.dtype)))
+        room, step = max(tolerance, _TOLERANCES.get(got.dtype.name, 0)), got.size // _MOST_COMPARED | 1
+        got, wanted = got.flat[::step], wanted.flat[::step].astype(got.dtype)
+        got, wanted = (x.astype(np.promote_types(x.dtype, np.float32)) for x in (got, wanted))
         typical = np.abs(wanted[np.isfinite(wanted)]).mean(dtype=float) if np.isfinite(wanted).any() else 0
         return np.allclose(got, wanted, room, room * typical, equal_nan=True)
 
@@ -65,73 +70,116 @@ def _waiting(function: Callable, arguments: list) -> Callable:
     return call
 
 
-def _processor_seconds(call: Callable) -> float:
-    """The least processor time of a call, over all threads. Other load disturbs that less than it does the clock."""
-    times, start = [], time.process_time()
-    while len(times) < 2 or (time.process_time() - start < 0.05 and len(times) < 200):
-        before = time.process_time()
-        call()
-        times.append(time.process_time() - before)
-    return min(times)
+class Job(NamedTuple):
+    case: Case
+    size: str
+    dtype: str
+    layout: str
+
+    @property
+    def title(self) -> dict[str, str]:
+        return self._asdict() | {"case": self.case.numpy}
 
 
-class Sweep:
-    def __init__(self, peer: str | None, processor_time: bool, lock: Path) -> None:
-        self.gpu, self.processor_time, self.lock = plait.devices()[0].kind == "gpu", processor_time, lock
+class Worker:
+    def __init__(self, peer: str | None) -> None:
+        self.gpu = plait.devices()[0].kind == "gpu"
         self.peer = peer or ("jax" if self.gpu else "numpy")
         self.jax = Jax(self.gpu).jax if self.peer == "jax" else None
+        self.prepared: list[tuple[dict, dict[str, Callable]]] = []
+        self.variables: dict[tuple, tuple] = {}
 
-    @contextlib.contextmanager
-    def alone(self) -> Iterator[None]:
-        """No other shard runs or times anything meanwhile. They go on compiling and checking."""
-        with self.lock.open("a") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
-            yield
+    def _arguments(self, job: Job) -> list[list]:
+        """The arguments of NumPy, of Plait and of the peer. Cases share them."""
+        keys = [(name, *job[1:]) for name in job.case.variables]
+        for key in keys:
+            if key not in self.variables:
+                x = variable(key[0], _SIDES[job.size][self.gpu], job.dtype, job.layout == "transposed")
+                self.variables[key] = x, plait.device_put(x), self.jax.device_put(x) if self.jax else x
+        return [[self.variables[key][side] for key in keys] for side in range(3)]
 
-    def _jax_function(self, case: Case, transposed: bool, arguments: list[np.ndarray], dtype: str) -> Callable:
+    def _jax_function(self, job: Job, arguments: list) -> Callable:
         jax = self.jax
-        jax.config.update("jax_enable_x64", True)
-        jax.config.update("jax_default_matmul_precision", None if "16" in dtype else "highest")
+        jax.config.update("jax_default_matmul_precision", None if "16" in job.dtype else "highest")
         modules = {"np": jax.numpy, "special": jax.scipy.special, "nn": jax.nn, "lax": jax.lax, "jax": jax}
-        return jax.jit(case.function(case.jax, transposed, **modules)).lower(*arguments).compile()
+        function = job.case.function(job.case.jax, job.layout == "transposed", **modules)
+        return jax.jit(function).lower(*arguments).compile()
 
-    def measure(self, case: Case, size: str, dtype: str, transposed: bool) -> dict:
-        """The seconds of each side, or a `problem` of Plait's, or why there is `no_peer`."""
-        arguments = case.arguments(_SIDES[size][self.gpu], dtype, transposed)
+    def _prepare(self, job: Job) -> tuple[dict, dict[str, Callable]]:
+        """The calls of each side, or a `problem` of Plait's, or why there is `no_peer`."""
+        case, transposed = job.case, job.layout == "transposed"
         function = case.function(case.numpy, transposed, special=scipy.special, nn=plait.nn)
+        if self.jax and not case.jax:
+            return {"no_peer": "JAX has no such function"}, {}
         try:
-            function(*case.arguments(_SIDES["small"][0], dtype, transposed))
+            function(*(variable(name, _SIDES["small"][0], job.dtype, transposed) for name in case.variables))
         except (TypeError, ValueError) as error:
-            return {"no_peer": f"NumPy refuses it: {error}"}
-        record: dict = {}
+            return {"no_peer": f"NumPy refuses it: {error}"}, {}
+        arguments, ours, theirs = self._arguments(job)
         try:
-            compiled = plait.jit(function).lower(*arguments).compile()
-            with self.alone():
-                calls = {"plait": _waiting(compiled, plait.device_put(arguments))}
-                actual = _arrays(calls["plait"]())
+            calls = {"plait": _waiting(plait.jit(function).lower(*arguments).compile(), ours)}
+            actual = _arrays(calls["plait"]())
         except Exception as error:
-            return {"problem": f"{type(error).__name__}: {error}"}
-        if not is_right(actual, function, arguments, dtype):
-            return {"problem": "the result differs from NumPy's"}
-        if self.jax is None:
-            calls["peer"] = _waiting(function, arguments)
-        elif not case.jax:
-            record["no_peer"] = "JAX has no such function"
-        else:
-            try:
-                theirs = self._jax_function(case, transposed, arguments, dtype)
-                with self.alone():
-                    calls["peer"] = _waiting(theirs, self.jax.block_until_ready(self.jax.device_put(arguments)))
-                    calls["peer"]()
-            except Exception as error:
-                record["no_peer"] = f"{type(error).__name__}: {error}"[:200]
-                calls.pop("peer", None)
-        with self.alone():
-            if self.processor_time:
-                record |= {name: _processor_seconds(call) for name, call in calls.items()}
-            else:
-                record |= medians(calls, self.gpu, rounds=3)
-        return record | ({"ratio": record["peer"] / record["plait"]} if "peer" in record else {})
+            return {"problem": f"{type(error).__name__}: {error}"}, {}
+        try:
+            calls["peer"] = _waiting(self._jax_function(job, theirs) if self.jax else function, theirs)
+            record, agreed = {}, _agrees(actual, _arrays(calls["peer"]()), _TOLERANCES.get(job.dtype, 1e-10))
+        except Exception as error:
+            record, agreed, calls = {"no_peer": f"{type(error).__name__}: {error}"[:200]}, False, {}
+        if not (agreed or is_right(actual, function, arguments, job.dtype)):
+            return {"problem": "the result differs from NumPy's"}, {}
+        return record, calls
+
+    def prepare(self, jobs: list[Job]) -> int:
+        """Compile and check as many of the jobs as one spell allows, and say how many."""
+        deadline = time.monotonic() + _SPELL
+        for job in itertools.takewhile(lambda _: time.monotonic() < deadline, jobs):
+            record, calls = self._prepare(job)
+            self.prepared.append((job.title | record | {"against": self.peer}, calls))
+        return len(self.prepared)
+
+    def time(self) -> list[dict]:
+        records = []
+        while self.prepared:
+            record, calls = self.prepared.pop(0)
+            if calls:
+                record |= medians(calls, self.gpu, rounds=3, seconds=4e-4 if self.gpu else 4e-3)
+                record["ratio"] = record["peer"] / record["plait"]
+            records.append(record)
+        self.variables = {key: kept for key, kept in self.variables.items() if key[2] == records[-1]["dtype"]}
+        return records
+
+
+_worker: Worker
+
+
+def _start(peer: str | None) -> None:
+    global _worker
+    warnings.simplefilter("ignore")
+    _worker = Worker(peer)
+    if _worker.jax:
+        _worker.jax.config.update("jax_enable_x64", True)
+
+
+def _ask(method: str, *args):
+    return getattr(_worker, method)(*args)
+
+
+def measure(jobs: list[Job], peer: str | None, workers: int) -> Iterator[dict]:
+    """A record for each job. Each worker takes a run of neighbours, which share their arguments."""
+    context, shares = multiprocessing.get_context("spawn"), [jobs] + [[] for _ in range(workers - 1)]
+    with contextlib.ExitStack() as stack:
+        pools = [stack.enter_context(ProcessPoolExecutor(1, context, _start, (peer,))) for _ in shares]
+        while any(shares):
+            for share in shares:
+                if not share and len(longest := max(shares, key=len)) > 1:
+                    share += longest[len(longest) // 2 :]
+                    del longest[len(longest) // 2 :]
+            busy = [(pool, share) for pool, share in zip(pools, shares, strict=True) if share]
+            counts = [pool.submit(_ask, "prepare", share) for pool, share in busy]
+            for (pool, share), count in zip(busy, [count.result() for count in counts], strict=True):
+                del share[:count]
+                yield from pool.submit(_ask, "time").result()
 
 
 def line(record: dict) -> str:
@@ -156,10 +204,10 @@ def report(records: list[dict], worst: int) -> None:
             print(line(record))
 
 
-def _shard(text: str) -> tuple[int, int]:
-    if not (found := re.fullmatch(r"(\d+)/(\d+)", text)) or int(found[1]) >= int(found[2]):
-        raise argparse.ArgumentTypeError("a shard is i/n, with i from 0 to n - 1")
-    return int(found[1]), int(found[2])
+def _read(paths: list[Path]) -> dict[tuple, dict]:
+    """The last record of each case."""
+    records = [json.loads(text) for path in paths for text in path.read_text().splitlines()]
+    return {tuple(record[field] for field in Job._fields): record for record in records}
 
 
 def main(argv: list[str] | None = None) -> bool:
@@ -170,30 +218,25 @@ def main(argv: list[str] | None = None) -> bool:
     add("--dtypes", nargs="+", choices=DTYPES, default=DTYPES)
     add("--layouts", nargs="+", choices=["contiguous", "transposed"], default=["contiguous", "transposed"])
     add("--peer", choices=["numpy", "jax"], help="by default, NumPy on a CPU and JAX on a GPU")
-    add("--shard", type=_shard, default=(0, 1), metavar="I/N", help="take every Nth case, from the Ith on")
-    add("--lock", type=Path, default=Path(tempfile.gettempdir(), "plait-sweep.lock"), help="the file that shards lock")
-    add("--processor-time", action="store_true", help="count processor time; a rough guide on one core of a busy CPU")
+    add("--workers", type=int, default=1, help="how many processes compile and check at once")
     add("--json", type=Path, help="write a line of JSON for each case, as soon as it is done")
-    add("--report", nargs="+", type=Path, metavar="JSON", help="measure nothing, and report on these files")
+    add("--after", nargs="+", type=Path, default=[], metavar="JSON", help="keep these files' cases, and do the rest")
+    add("--again", type=float, default=0, metavar="RATIO", help="of those, redo the wrong and any under this ratio")
     add("--worst", type=int, default=30, help="how many cases of each size to list")
     options = parser.parse_args(argv)
-    records = [json.loads(text) for path in options.report or () for text in path.read_text().splitlines()]
-    if not options.report:
-        sweep, chosen = Sweep(options.peer, options.processor_time, options.lock), cases()
-        jobs = [
-            (case, size, dtype, layout)
-            for size, dtype, layout, case in itertools.product(options.sizes, options.dtypes, options.layouts, chosen)
-            if options.pattern.search(case.numpy) and case.takes(dtype) and (layout == "contiguous" or case.matrices)
-        ]
-        with options.json.open("w") if options.json else contextlib.nullcontext() as file:
-            for case, size, dtype, layout in jobs[options.shard[0] :: options.shard[1]]:
-                with warnings.catch_warnings(action="ignore"):
-                    found = sweep.measure(case, size, dtype, layout == "transposed")
-                records.append({"case": case.numpy, "size": size, "dtype": dtype, "layout": layout, **found})
-                if file:
-                    print(json.dumps({**records[-1], "against": sweep.peer}), file=file, flush=True)
-    report(records, options.worst)
-    return any("problem" in record for record in records)
+    records, jobs = _read(options.after), []
+    for dtype, layout, case, size in itertools.product(options.dtypes, options.layouts, cases(), options.sizes):
+        known = records.get((case.numpy, size, dtype, layout))
+        is_due = not known or known.get("ratio", 0 if "problem" in known else math.inf) < options.again
+        applies = case.takes(dtype) and (layout == "contiguous" or case.matrices)
+        jobs += [Job(case, size, dtype, layout)] if is_due and applies and options.pattern.search(case.numpy) else []
+    with options.json.open("w") if options.json else contextlib.nullcontext() as file:
+        for record in measure(jobs, options.peer, options.workers):
+            records[tuple(record[field] for field in Job._fields)] = record
+            if file:
+                print(json.dumps(record), file=file, flush=True)
+    report(list(records.values()), options.worst)
+    return any("problem" in record for record in records.values())
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """The cases of the sweep: a call of every function that Plait supports, and the arrays that they take."""
 
-import functools
 import itertools
 import linecache
 import re
@@ -43,9 +42,10 @@ def shapes(n: int) -> dict[str, tuple[int, ...]]:
     }
 
 
-@functools.lru_cache(maxsize=32)
-def variable(name: str, n: int, dtype: str) -> np.ndarray:
+def variable(name: str, n: int, dtype: str, transposed: bool = False) -> np.ndarray:
     """`m` is a mask, `j` and `k` index `x` and `v`, and `e` holds small integers. The rest have the dtype."""
+    if transposed:
+        return variable(name, n, dtype).T.copy()
     rng, shape, kind = np.random.default_rng(zlib.crc32(name.encode())), shapes(n)[name], kind_of(as_dtype(dtype))
     if name in "jke":
         return rng.integers(0, {"j": n, "k": n * n, "e": 5}[name], shape, np.int32)
@@ -79,10 +79,6 @@ class Case(NamedTuple):
 
     def takes(self, dtype: str) -> bool:
         return kind_of(as_dtype(dtype)).replace("u", "i") in self.kinds
-
-    def arguments(self, n: int, dtype: str, transposed: bool) -> list[np.ndarray]:
-        arrays = {name: variable(name, n, dtype) for name in self.variables}
-        return [x.T.copy() if transposed and name in self.matrices else x for name, x in arrays.items()]
 
     def function(self, text: str, transposed: bool, **modules) -> Callable:
         """The function of the arguments. It does the transposing, since JAX's arrays have only one order."""

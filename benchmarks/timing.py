@@ -33,9 +33,9 @@ def _sample(call: Callable, seconds: float) -> list[float]:
     return times
 
 
-def medians(calls: dict[str, Callable], gpu: bool, rounds: int) -> dict[str, float]:
+def medians(calls: dict[str, Callable], gpu: bool, rounds: int, seconds: float = 0) -> dict[str, float]:
     """The median seconds of each call. They take turns, in rotating order, so that drift hits all alike."""
-    seconds = 0.01 if gpu else 0.05
+    seconds = seconds or (0.01 if gpu else 0.05)
     names, turns = list(calls), {name: [] for name in calls}
     gc.disable()
     try:

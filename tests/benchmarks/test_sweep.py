@@ -33,17 +33,14 @@ def test_every_function_and_layer_has_a_case():
     assert not missing
 
 
-def test_shards_divide_the_cases_and_their_files_make_one_report(tmp_path, capsys):
-    files = [str(tmp_path / f"{k}.json") for k in range(2)]
-    common = [r"np\.tril\(", "--sizes", "small", "--dtypes", "int32", "--processor-time", "--peer", "numpy"]
-    for k, file in enumerate(files):
-        assert not sweep.main([*common, "--lock", str(tmp_path / "lock"), "--shard", f"{k}/2", "--json", file])
-    assert [json.loads((tmp_path / f"{k}.json").read_text())["layout"] for k in range(2)] == [
-        "contiguous",
-        "transposed",
-    ]
-    sweep.main(["--report", *files])
-    assert "2 small cases" in capsys.readouterr().out
+def test_workers_divide_the_cases_and_a_later_run_does_only_the_rest(tmp_path, capsys):
+    first, second = tmp_path / "first.json", tmp_path / "second.json"
+    common = [r"np\.tril\(", "--sizes", "small", "--peer", "numpy", "--dtypes", "int32"]
+    assert not sweep.main([*common, "--workers", "2", "--json", str(first)])
+    assert [json.loads(text)["layout"] for text in first.read_text().splitlines()] == ["contiguous", "transposed"]
+    assert not sweep.main([*common, "float32", "--after", str(first), "--json", str(second)])
+    assert [json.loads(text)["dtype"] for text in second.read_text().splitlines()] == ["float32"] * 2
+    assert "4 small cases" in capsys.readouterr().out
 
 
 def test_a_wrong_result_is_seen():
