@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import reduce
+from itertools import chain
+from typing import NamedTuple
 
 from plait.codegen import memory
 from plait.codegen.cached_products import CachedProduct
 from plait.codegen.collectives import State
+from plait.codegen.engines import Chores, Engine
 from plait.codegen.machine import Machine
-from plait.codegen.panels import Axis, Operand
+from plait.codegen.memory import Tensor
+from plait.codegen.panels import Axis, Operand, Panel
 from plait.codegen.products import TiledProduct
 from plait.codegen.statements import Value
+from plait.codegen.terms import Env
 from plait.ir.formula import Term
 from plait.ir.index import ZERO, Index
 from plait.ir.schedule import Split
@@ -63,6 +69,20 @@ def _across_lanes(m: Machine, name: str, values: Sequence[Value]) -> Value:
     return reduce(lambda a, b: m.apply(name, a, b), [m.lane(total, k) for k in range(total.lanes)])
 
 
+Tile = Callable[[Index], Index]
+Operands = Callable[[Tile, Tile], list[Operand]]
+"""Gives the queries, keys and values, if told which tile of the keys and which of the head each of their tiles is."""
+
+
+class Scored(NamedTuple):
+    """One tile of keys."""
+
+    step: Index
+    products: list[Value]
+    values: Panel
+    chores: Chores
+
+
 class TiledAttention(TiledProduct):
     def run(self, group: Index) -> None:
         m, tiling, (env, rows, columns) = self.m, self.tiling, self.enter(group)
@@ -76,15 +96,25 @@ class TiledAttention(TiledProduct):
             self.panel(mixing, value, columns.split, keys),
         ]
         handover = panels[0]._replace(depth=keys.tile, rows_fast=not scoring.swizzled)
-        copies = (1, tiling.stages, tiling.stages, not mixing.takes_registers())
+        copies = (*tiling.copies(depth), not mixing.takes_registers())
         sizes = [panel.size * count for panel, count in zip([*panels, handover], copies, strict=True)]
-        queries, *ring, handover = self.allocate([*panels, handover], sizes)
-        whole = Axis(depth, ZERO)
-        Operand(self, query, env, queries, lambda _: (rows, whole)).bring(ZERO, ZERO)
-        operands = [
-            Operand(self, key, env, ring[0], lambda tile: (Axis(keys, tile * keys.tile), whole)),
-            Operand(self, value, env, ring[1], lambda tile: (columns, Axis(keys, tile * keys.tile))),
-        ]
+        *panels, handover = self.allocate([*panels, handover], sizes)
+
+        def operands(keys_tile: Tile, head_tile: Tile) -> list[Operand]:
+            def along(tile: Index) -> Axis:
+                return Axis(keys, keys_tile(tile) * keys.tile)
+
+            def head(tile: Index) -> Axis:
+                return Axis(depth, head_tile(tile) * depth.tile)
+
+            divide = scoring.split if tiling.parts > 1 else None
+            return [
+                Operand(self, query, env, panels[0], lambda t: (rows, head(t))),
+                Operand(self, key, env, panels[1], lambda t: (along(t), head(t)), divide),
+                Operand(self, value, env, panels[2], lambda t: (columns, along(t)._replace(order=order)), divide),
+            ]
+
+        order = mixing.cell_order
         # float16's scores cannot overflow when they are scaled for the hardware's base-2 exponential.
         score, scale = _in_base_two(tiling.fold.args[0]) if tiling.dtype == FLOAT16 else (tiling.fold.args[0], 1.0)
         softmax = RunningSoftmax(
@@ -93,11 +123,13 @@ class TiledAttention(TiledProduct):
             keys.extent,
             "exp2" if tiling.dtype == FLOAT16 else "exp",
         )
-        with self.pipeline(keys.tiles, tiling.stages - 1, operands) as (step, (for_keys, for_values), chores):
+        # Tensor cores round towards zero as they add, so float32's tiles are added up outside them.
+        apart = [m.variable("mixed", zero) for zero in mixing.zeros()] if tiling.parts > 1 else []
+        scored = self._whole_heads if depth.tiles == 1 else self._long_heads
+        with scored(scoring, keys, depth, operands) as (step, products, for_values, chores):
             along = Axis(keys, step * keys.tile)
-            scoring.multiply(queries, for_keys, fresh=True)
             points = [{**env, **rows.at(row), **along.at(column)} for row, column in scoring.cells]
-            for point, product in zip(points, scoring.get(), strict=True):
+            for point, product in zip(points, products, strict=True):
                 self.provide(tiling.scoring, point, (product,))
             scores = [
                 m.apply("where", m.nonnegative(along.room(column)), found, -math.inf)
@@ -108,24 +140,46 @@ class TiledAttention(TiledProduct):
             shifts, factors = softmax.raise_to([m.apply("multiply", top, scale) for top in tops])
             lines = [[softmax.weight(s, shift, scale) for s in line] for line, shift in zip(lines, shifts, strict=True)]
             softmax.add(factors, [_across_lanes(m, "add", line) for line in lines])
-            older = zip(_in_lines(mixing.get(), len(factors)), factors, strict=True)
-            mixing.set([m.apply("multiply", total, factor) for line, factor in older for total in line])
+            shrink = [factor for factor in factors for _ in mixing.columns]
+            older = zip(mixing.get(), shrink, strict=True) if not apart else ()
+            mixing.set([m.apply("multiply", *pair) for pair in older] or mixing.zeros())
             weights = [m.cast(weight, tiling.dtype) for line in lines for weight in line]
             if mixing.takes_registers():
-                mixing.add_cells(weights, for_values)
+                mixing.add_cells(weights, for_values, chores)
             else:
                 cells = zip(scoring.cells, weights, strict=True)
                 memory.store(
                     m, handover.tensor, [item for at, weight in cells for item in handover.items(m, *at, weight)]
                 )
                 m.barrier()
-                mixing.multiply(handover, for_values)
-            for chore in chores:
-                chore()
+                mixing.multiply(handover, for_values, chores)
+            for total, factor, more in zip(apart, shrink, mixing.get(), strict=True) if apart else ():
+                m.assign(total, m.multiply_add(m.read(total), factor, more))
         totals = self._over_team("add", [m.read(total) for total in softmax.totals], scoring.team)
-        mixed = zip(_in_lines(mixing.get(), len(totals)), totals, strict=True)
+        mixed = zip(_in_lines([m.read(total) for total in apart] or mixing.get(), len(totals)), totals, strict=True)
         states = [(total, total, value) for line, total in mixed for value in line]
         self.write(env, rows, columns, [(*cell, state) for cell, state in zip(mixing.cells, states, strict=True)])
+
+    @contextmanager
+    def _whole_heads(self, scoring: Engine, keys: Split, depth: Split, operands: Operands) -> Iterator[Scored]:
+        """A loop over tiles of keys, while the queries stay in local memory."""
+        queries, *others = operands(lambda tile: tile, lambda _: ZERO)
+        queries.bring(ZERO, ZERO)
+        with self.pipeline(keys.tiles, self.tiling.stages - 1, others) as (step, (for_keys, for_values), chores):
+            # `wgmma` leaves a warp free while it runs, so each product hides one chore.
+            early = int(self.tiling.engine == "wgmma")
+            scoring.multiply(queries.panel, for_keys, chores[:early], fresh=True)
+            yield Scored(step, scoring.get(), for_values, chores[early:])
+
+    @contextmanager
+    def _long_heads(self, scoring: Engine, keys: Split, depth: Split, operands: Operands) -> Iterator[Scored]:
+        """The same loop, where each tile of scores is a product that brings its operands in pieces."""
+        with self._loop(Index(keys.tiles)) as step:
+            *sides, values = operands(lambda _: step, lambda tile: tile)
+            values.bring(ZERO, ZERO)
+            scoring.set(scoring.zeros())
+            yield Scored(step, self.multiplied(scoring, sides, depth.tiles, depth.block), values.panel, ())
+            self.m.barrier()
 
     def _over_team(self, name: str, values: Sequence[Value], team: Split) -> list[Value]:
         def merge(states: Sequence[State]) -> State:
@@ -155,7 +209,7 @@ class CachedAttention(CachedProduct):
         m, tiling, (env, queries, outputs) = self.m, self.tiling, self.enter(group)
         assert tiling.scoring
         (keys,), (depth,) = self.schedule.inner[tiling.fold], self.schedule.inner[tiling.scoring]
-        (query, key, value), across, down = tiling.operands, queries.split, outputs.split
+        (query, _, value), across, down = tiling.operands, queries.split, outputs.split
         vectors, height, whole = self.vectors(across), down.steps * down.tile, Axis(depth, ZERO)
         packed, weights = (
             self.array("queries", depth.extent * across.tile),
@@ -173,8 +227,7 @@ class CachedAttention(CachedProduct):
             with m.loop(self.count(along, keys.tile, down.tile)) as tile:
                 few = Axis(replace(keys, unroll=down.tile), along.start + tile * down.tile)
                 own = [{**env, **self.inside(few, Index(u))} for u in range(down.tile)]
-                operands = self.scalars(key, env, few, whole, depth.extent, None), self.panel(packed, ZERO, across)
-                found = self.register_tile(Index(depth.extent), *operands, down.tile, across)
+                found = self._scores(env, few, depth, packed, across)
                 for v, top, products in zip(vectors, tops, zip(*found, strict=True), strict=True):
                     points = [{**at, **queries.at(v)} for at in own]
                     for point, product in zip(points, products, strict=True):
@@ -212,3 +265,22 @@ class CachedAttention(CachedProduct):
                 tiling.fold, {**env, **place}, (total, total, memory.load(m, mixed, column * across.tile + row))
             )
             self.store([{**env, **place}])
+
+    def _scores(self, env: Env, keys: Axis, head: Split, queries: Tensor, across: Split) -> list[list[Value]]:
+        """A register tile of products. A long head is summed in stretches, which keeps the rounding low."""
+        m, height = self.m, keys.split.tile
+
+        def stretch(start: Index) -> list[list[Value]]:
+            along = Axis(head, start)
+            scalars = self.scalars(self.tiling.operands[1], env, keys, along, head.tile, None)
+            vectors = self.panel(queries, start * across.tile, across)
+            return self.register_tile(self.count(along, head.tile), scalars, vectors, height, across)
+
+        if head.tiles == 1:
+            return stretch(ZERO)
+        zero = m.widen(m.constant(0, queries.dtype), across.lanes)
+        totals = [[m.variable("score", zero) for _ in range(across.unroll)] for _ in range(height)]
+        with m.loop(Index(head.tiles)) as step:
+            for total, more in zip(chain(*totals), chain(*stretch(step * head.tile)), strict=True):
+                m.assign(total, m.apply("add", m.read(total), more))
+        return [[m.read(total) for total in row] for row in totals]

@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 
 from plait.codegen import memory, ptx
 from plait.codegen.collectives import WARP
-from plait.codegen.ctext import Code, register_dtype, signed, type_name
+from plait.codegen.ctext import Code, register_dtype, type_name
 from plait.codegen.machine import Machine, lane_index
 from plait.codegen.memory import Tensor
 from plait.codegen.panels import CHUNK, LINE, Panel
@@ -125,9 +125,13 @@ class Engine:
         """Whether `add_cells` works."""
         return False
 
-    def add_cells(self, left: Sequence[Value], right: Panel) -> None:
+    def add_cells(self, left: Sequence[Value], right: Panel, chores: Chores = ()) -> None:
         """Add a product whose left operand is the cells of another engine with the same rows."""
         raise NotImplementedError
+
+    def cell_order(self, k: Index) -> Index:
+        """Which column of those cells meets place `k` along the right panel's depth."""
+        return k
 
 
 class Mma(Engine):
@@ -148,22 +152,34 @@ class Mma(Engine):
         return in_memory and (self.dtype != FLOAT32 or (is_left and self.parts > 1))
 
     def takes_registers(self) -> bool:
-        return bool(self.m.target.ptx) and is_half(self.dtype)
+        return bool(self.m.target.ptx)
+
+    def cell_order(self, k: Index) -> Index:
+        if is_half(self.dtype) or not self.takes_registers():
+            return k
+        per_line = LINE // self.dtype.itemsize
+        line, item, pair, j = k // per_line, k % per_line // (per_line // 4), k % (per_line // 4) // 2, k % 2
+        return line * per_line + self._shuffled(item, pair) * 8 + item * 2 + j
+
+    def _shuffled(self, item: Index, pair: Index) -> Index:
+        """This order of float64's pairs meets no bank twice, whichever way round the panel lies. It undoes itself."""
+        return (item // 2 + pair) % 2 if self.dtype == FLOAT64 else pair
 
     def _compute(self, left: Panel, right: Panel, fresh: bool) -> None:
         if not self.m.target.ptx:
             return super()._compute(left, right, fresh)
-        totals = self._blocks(self.zeros() if fresh else self.get())
-        for part, b in self.terms(right):
-            for step in range(left.depth // ptx.step(self.dtype)):
-                lefts = [self._left(left, self.top + 16 * i, step) for i in range(len(self.rows) // 2)]
-                totals = self._multiply(totals, [self._part(words, part) for words in lefts], b, step)
-        self._set_blocks(totals)
+        tops = [self.top + 16 * i for i in range(len(self.rows) // 2)]
+        self._add(lambda step: [self._left(left, top, step) for top in tops], right, fresh)
 
-    def add_cells(self, left: Sequence[Value], right: Panel) -> None:
-        totals = self._blocks(self.get())
-        for step in range(right.depth // 16):
-            totals = self._multiply(totals, self._as_left(left, step), right, step)
+    def add_cells(self, left: Sequence[Value], right: Panel, chores: Chores = ()) -> None:
+        self._add(lambda step: self._as_left(left, step), right, False)
+        for chore in chores:
+            chore()
+
+    def _add(self, lefts: Callable[[int], list[Value]], right: Panel, fresh: bool) -> None:
+        totals = self._blocks(self.zeros() if fresh else self.get())
+        for (part, b), step in itertools.product(self.terms(right), range(right.depth // ptx.step(self.dtype))):
+            totals = self._multiply(totals, [self._part(words, part) for words in lefts(step)], b, step)
         self._set_blocks(totals)
 
     def _part(self, words: Value, part: int) -> Value:
@@ -172,13 +188,18 @@ class Mma(Engine):
         return reinterpret(self.m, self.split(reinterpret(self.m, words, FLOAT32))[part], INT32)
 
     def _as_left(self, cells: Sequence[Value], step: int) -> list[Value]:
-        """Two neighbouring blocks of totals are laid out as one left operand is."""
+        """Two neighbouring blocks of 16-bit totals are laid out as one left operand is, and so is one wider block."""
         m, count = self.m, len(cells) // len(self.rows)
-        order = [(h, 2 * step + j) for j in range(2) for h in range(2)]
-        return [
-            m.pack([reinterpret(m, m.stored(m.widen(cells[(i + h) * count + j], 2)), INT32) for h, j in order])
-            for i in range(0, len(self.rows), 2)
-        ]
+
+        def word(row: int, j: int) -> Value:
+            if is_half(self.dtype):
+                return reinterpret(m, m.stored(m.widen(cells[row * count + 2 * step + j], 2)), INT32)
+            return self._as_word(m.lane(m.widen(cells[row * count + step], 2), j))
+
+        return [m.pack([word(i + h, j) for j in range(2) for h in range(2)]) for i in range(0, len(self.rows), 2)]
+
+    def _as_word(self, value: Value) -> Value:
+        return value if self.dtype == FLOAT64 else reinterpret(self.m, value, INT32)
 
     def _blocks(self, cells: Sequence[Value]) -> list[list[Value]]:
         m, n = self.m, len(self.columns)
@@ -209,11 +230,8 @@ class Mma(Engine):
         """Two wide elements. Any order along the summed axis will do, so each work-item reads whole chunks."""
         m, per_line = self.m, LINE // self.dtype.itemsize
         line, step = divmod(step, per_line // 8)
-        # This order of float64's pairs meets no bank twice, whichever way round the panel lies.
-        pair = (m.thread // 2 + step) % 2 if self.dtype == FLOAT64 else Index(step)
-        k = m.thread % 4 * (per_line // 4) + line * per_line + pair * 2
-        values = [panel.read(m, row + m.thread // 4 % 8, k + j) for j in range(2)]
-        return values if self.dtype == FLOAT64 else [reinterpret(m, value, signed(self.dtype)) for value in values]
+        k = m.thread % 4 * (per_line // 4) + line * per_line + self._shuffled(m.thread, Index(step)) * 2
+        return [self._as_word(panel.read(m, row + m.thread // 4 % 8, k + j)) for j in range(2)]
 
     def _left(self, panel: Panel, first: Index, step: int) -> Value:
         if is_half(self.dtype):
@@ -267,10 +285,10 @@ class Wgmma(Mma):
         m, k = self.m, self.m.thread % 4 + 8 * step
         return reinterpret(m, m.pack([panel.read(m, row, k + j) for j in (0, 4) for row in self.rows]), INT32)
 
-    def _issue(
-        self, steps: Sequence[tuple[Value, Value]], flags: tuple[bool, bool], fresh: bool, chores: Chores
-    ) -> None:
-        m, total = self.m, memory.lvalue(self.m, self.array, ZERO)
+    def _issue(self, lefts: list[list[Value]], left_fast: bool, right: Panel, fresh: bool, chores: Chores) -> None:
+        """`lefts` has each part's operand for each step."""
+        m, total, flags = self.m, memory.lvalue(self.m, self.array, ZERO), (left_fast, right.rows_fast)
+        steps = [(a, self._describe(b, ZERO, k)) for part, b in self.terms(right) for k, a in enumerate(lefts[part])]
         ptx.pin(m, total, self.array.size)
         ptx.instruction(m, "wgmma.fence.sync.aligned")
         for position, operands in enumerate(steps):
@@ -282,16 +300,16 @@ class Wgmma(Mma):
     def multiply(self, left: Panel, right: Panel, chores: Chores = (), fresh: bool = False, pending: int = 0) -> None:
         if not self.m.target.ptx:
             return super().multiply(left, right, chores, fresh)
-        first, count = self.first, left.depth // ptx.step(self.dtype)
+        steps = range(left.depth // ptx.step(self.dtype))
         if self.parts > 1:
-            words = [self._words(left, step) for step in range(count)]
-            lefts = [[ptx.pinned(self.m, self._part(each, part)) for each in words] for part in range(self.parts)]
+            lefts = self._in_parts([self._words(left, step) for step in steps])
         else:
-            lefts = [[self._describe(left, first, step) for step in range(count)]]
-        pairs = itertools.product(self.terms(right), range(count))
-        steps = [(lefts[part][step], self._describe(b, ZERO, step)) for (part, b), step in pairs]
-        self._issue(steps, (left.rows_fast, right.rows_fast), fresh, chores)
+            lefts = [[self._describe(left, self.first, step) for step in steps]]
+        self._issue(lefts, left.rows_fast, right, fresh, chores)
         self.settle(pending)
+
+    def _in_parts(self, words: Sequence[Value]) -> list[list[Value]]:
+        return [[ptx.pinned(self.m, self._part(each, part)) for each in words] for part in range(self.parts)]
 
     def settle(self, pending: int = 0) -> None:
         if self.m.target.ptx:
@@ -299,11 +317,13 @@ class Wgmma(Mma):
             if not pending:
                 ptx.pin(self.m, memory.lvalue(self.m, self.array, ZERO), self.array.size)
 
-    def add_cells(self, left: Sequence[Value], right: Panel) -> None:
-        lefts = [ptx.pinned(self.m, self._as_left(left, step)[0]) for step in range(right.depth // 16)]
-        steps = [(words, self._describe(right, ZERO, step)) for step, words in enumerate(lefts)]
-        self._issue(steps, (False, right.rows_fast), False, ())
+    def add_cells(self, left: Sequence[Value], right: Panel, chores: Chores = ()) -> None:
+        words = [self._as_left(left, step)[0] for step in range(right.depth // ptx.step(self.dtype))]
+        self._issue(self._in_parts(words), False, right, False, chores)
         self.settle()
+
+    def cell_order(self, k: Index) -> Index:
+        return k if is_half(self.dtype) or not self.takes_registers() else k // 8 * 8 + k % 4 * 2 + k // 4 % 2
 
 
 ENGINES: dict[str, type[Engine]] = {"fma": Engine, "mma": Mma, "wgmma": Wgmma}

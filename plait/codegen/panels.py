@@ -26,14 +26,16 @@ class Axis(NamedTuple):
 
     split: Split
     start: Index
+    order: Callable[[Index], Index] = lambda local: local
+    """Which of its elements stands at each place of the tile."""
 
     def at(self, local: Index) -> dict[Var, Index]:
-        variables = self.split.vars
-        return dict(zip(variables, unflatten(self.start + local, [var.extent for var in variables]), strict=True))
+        variables, place = self.split.vars, self.start + self.order(local)
+        return dict(zip(variables, unflatten(place, [var.extent for var in variables]), strict=True))
 
     def room(self, local: Index) -> Index:
         """An index that is negative past the end of the loop."""
-        return (self.start + local) * -1 + (self.split.extent - 1)
+        return (self.start + self.order(local)) * -1 + (self.split.extent - 1)
 
 
 class Panel(NamedTuple):

@@ -178,21 +178,7 @@ class TiledProduct(Product):
             )
 
         operands = [operand(*side, panel) for side, panel in zip(sides, panels, strict=True)]
-        blocked = 0 < depth.block < count
-        totals = [m.variable("total", zero) for zero in engine.zeros()] if blocked else []
-        pending = int(tiling.engine == "wgmma" and not blocked and tiling.stages > 2)
-        with self.pipeline(count, max(tiling.stages - 1 - pending, 1), operands) as (step, (left, right), chores):
-            engine.multiply(left, right, chores, fresh=blocked and depth.block == 1, pending=pending)
-            if blocked:
-                with m.when(m.nonnegative(step % depth.block - (depth.block - 1))):
-                    for total, value in zip(totals, engine.get(), strict=True):
-                        m.assign(total, m.apply("add", m.read(total), value))
-                    if depth.block > 1:
-                        engine.set(engine.zeros())
-        engine.settle()
-        values = [m.read(total) for total in totals] or engine.get()
-        if blocked and depth.block > 1:
-            values = [m.apply("add", total, rest) for total, rest in zip(values, engine.get(), strict=True)]
+        values = self.multiplied(engine, operands, count, depth.block)
         cells = [(row, column, value) for (row, column), value in zip(engine.cells, values, strict=True)]
         if tile is None:
             return self.write(env, rows, columns, [(row, column, (value,)) for row, column, value in cells])
@@ -200,6 +186,25 @@ class TiledProduct(Product):
         (rearranged := Totals(m, tile, panels[0].tensor)).write(cells)
         m.barrier()
         self.conclude(env, rows, columns, rearranged)
+
+    def multiplied(self, engine: Engine, operands: Sequence[Operand], count: int, block: int) -> list[Value]:
+        """The cells of an engine that starts at zero, after `count` tiles. Each `block` of them is summed apart."""
+        m, tiling, blocked = self.m, self.tiling, 0 < block < count
+        totals = [m.variable("total", zero) for zero in engine.zeros()] if blocked else []
+        pending = int(tiling.engine == "wgmma" and not blocked and tiling.stages > 2)
+        with self.pipeline(count, max(tiling.stages - 1 - pending, 1), operands) as (step, (left, right), chores):
+            engine.multiply(left, right, chores, fresh=blocked and block == 1, pending=pending)
+            if blocked:
+                with m.when(m.nonnegative(step % block - (block - 1))):
+                    for total, value in zip(totals, engine.get(), strict=True):
+                        m.assign(total, m.apply("add", m.read(total), value))
+                    if block > 1:
+                        engine.set(engine.zeros())
+        engine.settle()
+        values = [m.read(total) for total in totals] or engine.get()
+        if blocked and block > 1:
+            values = [m.apply("add", total, rest) for total, rest in zip(values, engine.get(), strict=True)]
+        return values
 
     def _totals(self, engine: Engine, rows: Split, columns: Split) -> Panel | None:
         """Where the totals are rearranged for the epilogue, if an engine's cells are narrow and there is room."""

@@ -98,6 +98,11 @@ class Tiling:
     def dtype(self) -> DType:
         return self.operands[0].dtype
 
+    def copies(self, head: Split) -> tuple[int, int, int]:
+        """For attention, the panels of queries, keys and values. Either the head or the keys pass in stages."""
+        queries, values = (self.stages, 1) if head.tiles > 1 else (1, self.stages)
+        return queries, self.stages * self.parts, values * self.parts
+
 
 @dataclass(frozen=True)
 class Schedule:

@@ -9,7 +9,7 @@ from plait.ir.node import Node
 from plait.ir.primitives import Cast, Contraction, Elementwise, SoftmaxProduct, View
 from plait.ir.spec import FLOAT32, Shape, is_float, is_half, wide_dtype
 from plait.passes.attention_tiles import has_room
-from plait.passes.costs import WIDEST_HEAD, is_wide_product, length_of
+from plait.passes.costs import is_wide_product, length_of
 from plait.passes.rewrite import Context, Rule, rule
 from plait.passes.simplify import name_of
 from plait.passes.sites import Read, free_in, fresh_point, reads
@@ -61,15 +61,9 @@ def _attend(product: Read, side: int, scores: Read | None, context: Context) -> 
     labels, values = ((op.left, op.right)[side], (op.left, op.right)[1 - side]), node.args[1 - side]
     products = [n for n in _chain(scores[0]) if is_wide_product(n)] if scores else []
     summed = [label for label in labels[0] if label not in op.result]
-    width = node.size * length_of(node) // node.args[side].size
-    if (
-        not scores
-        or len(products) != 1
-        or max(length_of(products[0]), width) > WIDEST_HEAD
-        or not is_wide_product(node)
-    ):
+    if not scores or len(products) != 1 or not is_wide_product(node):
         return None
-    if not has_room(length_of(products[0]), width, node.dtype.itemsize, context.profile):
+    if not has_room(length_of(products[0]), context.profile):
         return None
     if len(summed) != 1 or scores[0].size != node.args[side].size:
         return None

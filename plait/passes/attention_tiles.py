@@ -3,66 +3,113 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Iterator
 from dataclasses import replace
 
 from plait.ir.schedule import Schedule, Split, Tiling, ceil_div
 from plait.ir.spec import is_half
+from plait.passes.engine_tiles import engines
 from plait.passes.product_tiles import Shape, register_tile, stretches
 from plait.passes.profiles import REGISTER_FILE, Profile
 
 _BLOCKS = {
     "fma": ((16, 8), (8, 4, 2), (64, 32, 16)),
     "mma": ((32,), (4, 2), (64, 32)),
-    "wgmma": ((32, 64), (2,), (128, 64)),
+    "wgmma": ((32, 64), (2,), (128, 64, 32)),
 }
 """The work-items down a block of queries, the rows that each holds, and the keys in a tile."""
+_WIDTHS = (256, 128, 64, 32)
+"""The most columns that a work-group takes. Each that shares the queries computes the scores again."""
 _KEYS_IN_CACHE = 128
+_LONGEST_IN_CACHE = 4096
+"""The longest queries, and the most columns, that a CPU's work-item holds: a megabyte of each."""
+_LONGEST_CHAIN = 128
+"""Products of a wide type that are added one after another, since the exponential magnifies a score's rounding."""
 _SPARE_REGISTERS = 56
+_SOFTMAX = 8
+"""What a score costs beside its products, in FMAs."""
+_REFETCHING = 1.4
+"""How much longer a product takes if it brings the queries again for each tile of keys."""
 
 
-def _room(profile: Profile) -> int:
-    return profile.panel_bytes if profile.target.tensor_cores else profile.target.local_bytes * 7 // 8
+def has_room(head: int, profile: Profile) -> bool:
+    """A GPU takes a long head in pieces, and a CPU holds it whole."""
+    return not profile.target.is_cpu or head <= _LONGEST_IN_CACHE
 
 
-def has_room(head: int, width: int, itemsize: int, profile: Profile) -> bool:
-    """Whether the smallest block fits the device."""
-    head, width = ceil_div(head, 16) * 16, ceil_div(width, 32) * 32
-    smallest = itemsize * _held("fma", 16, 16, head, width, 16 // itemsize, profile)
-    return profile.target.is_cpu or smallest <= _room(profile)
-
-
-def schedule(tiling: Tiling, shape: Shape, head: Split, profile: Profile) -> Schedule | None:
-    assert tiling.scoring
-    fold, scoring, (_, height, width, length) = tiling.fold, tiling.scoring, shape.sizes
+def schedule(tiling: Tiling, shape: Shape, head: Split, profile: Profile, fast_math: bool) -> Schedule | None:
     if profile.target.is_cpu:
-        unroll, vectors, lanes = register_tile(tiling.dtype, height, length * width, profile)
-        columns = Split(shape.columns, unroll=unroll, steps=ceil_div(width, unroll))
-        keys = Split(shape.depth, unroll=unroll * stretches(ceil_div(length, unroll), _KEYS_IN_CACHE // unroll))
-        return shape.schedule(tiling, Split(shape.rows, lanes, vectors), columns, {fold: (keys,), scoring: (head,)})
-    engine = profile.target.tensor_cores if profile.target.tensor_cores and is_half(tiling.dtype) else "fma"
-    tiling, head = replace(tiling, engine=engine, stages=2), replace(head, unroll=ceil_div(head.extent, 16) * 16)
-    across, lanes = (8, 16 // max(tiling.dtype.itemsize, 4)) if engine == "fma" else (4, 2)
-    granule = across * lanes if engine == "fma" else 16
-    columns = Split(shape.columns, lanes, ceil_div(width, granule) * granule // (across * lanes), across)
-    choices, itemsize = [], tiling.dtype.itemsize
-    for down, unroll, span in itertools.product(*_BLOCKS[engine]):
-        rows, own = Split(shape.rows, 1, unroll, down, across), min(lanes, span // across)
-        keys = Split(shape.depth, own, span // across // own, across)
-        words = unroll * (keys.tile + columns.tile) // across * max(tiling.dtype.itemsize // 4, 1)
-        held = itemsize * _held(engine, rows.tile, keys.tile, head.tile, columns.tile, 16 // itemsize, profile)
-        if held > _room(profile) or words > profile.registers + 32 or down * across > profile.target.max_work_group:
-            continue
-        plan = shape.schedule(tiling, rows, columns, {fold: (keys,), scoring: (head,)})
-        work = rows.tiles * rows.tile * keys.tiles * keys.tile / min(plan.groups / profile.target.compute_units, 1)
-        # A work-group's softmax overlaps with products only if those of another are there.
-        is_alone = 2 * (words + _SPARE_REGISTERS) * plan.group_size > REGISTER_FILE
-        choices.append((work * (1 + 8 / rows.tile + 16 / keys.tile + 1 / unroll + is_alone / 2), plan))
+        return _in_cache(tiling, shape, head, profile)
+    choices = [
+        choice
+        for engine, parts, rate in engines(tiling.dtype, profile, fast_math)
+        for choice in _choices(replace(tiling, engine=engine, parts=parts), shape, head, rate, profile)
+    ]
     return sorted(choices, key=lambda choice: choice[0])[profile.choice % len(choices)][1] if choices else None
 
 
-def _held(engine: str, queries: int, keys: int, head: int, width: int, padding: int, profile: Profile) -> int:
-    """Elements in local memory: the queries, two tiles of keys and of values, and the weights if they pass that way."""
-    if engine == "fma":
-        return (queries + padding) * (head + keys) + 2 * ((keys + padding) * head + keys * (width + padding))
-    queries, head, width = (ceil_div(n, 64) * 64 for n in (queries, head, width))
-    return head * (queries + 2 * keys) + 2 * keys * width + queries * max(keys, 64) * (not profile.target.ptx)
+def _in_cache(tiling: Tiling, shape: Shape, head: Split, profile: Profile) -> Schedule:
+    assert tiling.scoring
+    _, height, width, length = shape.sizes
+    unroll, vectors, lanes = register_tile(tiling.dtype, height, length * width, profile)
+    columns = Split(shape.columns, unroll=unroll, steps=stretches(ceil_div(width, unroll), _LONGEST_IN_CACHE // unroll))
+    keys = Split(shape.depth, unroll=unroll * stretches(ceil_div(length, unroll), _KEYS_IN_CACHE // unroll))
+    rows, head = Split(shape.rows, lanes, vectors), replace(head, unroll=stretches(head.extent, _LONGEST_CHAIN))
+    return shape.schedule(tiling, rows, columns, {tiling.fold: (keys,), tiling.scoring: (head,)})
+
+
+def _heads(tiling: Tiling, head: Split) -> Iterator[tuple[Tiling, Split]]:
+    """The ways to bring a head: whole, or a line at a time in a pipeline of some depth."""
+    line = 16 if tiling.engine == "fma" else 128 // tiling.dtype.itemsize
+    granule = line if tiling.engine == "mma" and tiling.dtype.itemsize > 2 else 16
+    chain = head.extent if is_half(tiling.dtype) else _LONGEST_CHAIN // tiling.parts
+    if head.extent <= chain:
+        yield replace(tiling, stages=2), replace(head, unroll=ceil_div(head.extent, granule) * granule)
+    for stages in (2,) if tiling.engine == "fma" else (4, 3, 2):
+        if head.extent > line:
+            yield (
+                replace(tiling, stages=stages),
+                replace(head, unroll=line, block=ceil_div(chain, line) if tiling.parts == 1 else 1),
+            )
+
+
+def _choices(
+    tiling: Tiling, shape: Shape, whole: Split, rate: float, profile: Profile
+) -> Iterator[tuple[float, Schedule]]:
+    """The schedules that fit the device, each with its cost."""
+    assert tiling.scoring
+    fold, scoring, engine, itemsize = tiling.fold, tiling.scoring, tiling.engine, tiling.dtype.itemsize
+    across, lanes = (8, 16 // max(itemsize, 4)) if engine == "fma" else (4, 2)
+    granule = across * lanes if engine == "fma" else 16
+    widths = {stretches(ceil_div(shape.sizes[2], granule), most // granule) * granule for most in _WIDTHS}
+    room = profile.panel_bytes if profile.target.tensor_cores else profile.target.local_bytes * 7 // 8
+    for (staged, head), width, down, unroll, span in itertools.product(
+        _heads(tiling, whole), sorted(widths), *_BLOCKS[engine]
+    ):
+        rows, own = Split(shape.rows, 1, unroll, down, across), min(lanes, span // across)
+        keys = Split(shape.depth, own, span // across // own, across)
+        columns = Split(shape.columns, lanes, width // (across * lanes), across)
+        words = unroll * (span + width) // across * max(itemsize // 4, 1) * tiling.parts
+        # Split operands wait in registers on their way.
+        words += (tiling.parts > 1 and head.tiles == 1) * span * (head.tile + width) // (down * across)
+        held = itemsize * _held(staged, rows.tile, span, head, width, profile)
+        if held > room or words > profile.registers + 32 or down * across > profile.target.max_work_group:
+            continue
+        plan = shape.schedule(staged, rows, columns, {fold: (keys,), scoring: (head,)})
+        scores = plan.groups * rows.tile * keys.tiles * span / min(plan.groups / profile.target.compute_units, 1)
+        each = (head.tiles * head.tile * (_REFETCHING if head.tiles > 1 else 1) + width) / rate + _SOFTMAX
+        # A work-group's softmax overlaps with products only if those of another are there.
+        is_alone = 2 * (words + _SPARE_REGISTERS) * plan.group_size > REGISTER_FILE
+        yield scores * each * (1 + 8 / rows.tile + 16 / span + 1 / unroll + is_alone / 2), plan
+
+
+def _held(tiling: Tiling, queries: int, keys: int, head: Split, width: int, profile: Profile) -> int:
+    """Elements in local memory: the panels of the queries, keys and values, and the weights if they pass that way."""
+    padding, line, depth = 16 // tiling.dtype.itemsize, 128 // tiling.dtype.itemsize, head.tile
+    if tiling.engine == "fma":
+        sizes, weights = ((queries + padding) * depth, (keys + padding) * depth, keys * (width + padding)), keys
+        weights *= queries + padding
+    else:
+        queries, keys, depth, width = (ceil_div(n, line) * line for n in (queries, keys, depth, width))
+        sizes, weights = (queries * depth, keys * depth, keys * width), queries * keys * (not profile.target.ptx)
+    return weights + sum(size * count for size, count in zip(sizes, tiling.copies(head), strict=True))

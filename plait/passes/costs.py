@@ -27,8 +27,6 @@ TINY = 4
 """An axis this short is unrolled wherever it is, so a reduction over it counts as elementwise work."""
 SHORT = 32
 """An axis this short is unrolled where that lets work be shared, or a reduction run inside another."""
-WIDEST_HEAD = 256
-"""The longest queries and values that streaming attention holds."""
 _MOST_LEAVES = 12
 
 

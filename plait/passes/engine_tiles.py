@@ -71,7 +71,7 @@ class _Choice(NamedTuple):
     """Elements of each step that go by way of registers."""
 
 
-def _engines(dtype: DType, profile: Profile, fast_math: bool) -> Iterator[tuple[str, int, float]]:
+def engines(dtype: DType, profile: Profile, fast_math: bool) -> Iterator[tuple[str, int, float]]:
     """Each engine that can multiply this type, the parts that it splits an operand in, and its rate against FMAs."""
     # Cards for graphics multiply TF32 no faster than float32, so three products would lose.
     tier, strong = profile.target.tensor_cores, profile.target.ptx in (0, 80, 90, 100)
@@ -174,7 +174,7 @@ def on_gpu(
     nbytes = sum(access.itemsize for access in accesses(after) if access.address.free >= set(formula.rows))
     epilogue, found = instructions(after) / 3 + nbytes / _EPILOGUE_BYTES, []
     sides = [_Side.of(operand, shape) for operand in tiling.operands]
-    for engine, parts, rate in _engines(tiling.dtype, profile, fast_math):
+    for engine, parts, rate in engines(tiling.dtype, profile, fast_math):
         for choice, swapped in _choices(replace(tiling, engine=engine, parts=parts), shape, sides, profile):
             steps = choice.plan.inner[tiling.fold][0].tiles
             # Far more chunks than fill the device only add partial results.

@@ -13,7 +13,7 @@ from plait.ir.schedule import Schedule, Split, Tiling
 from plait.ir.spec import FLOAT32, DType, is_half
 from plait.passes import attention_tiles
 from plait.passes.accesses import Run, accesses, heaviest, instructions, nested
-from plait.passes.costs import SHORT, TINY, WIDEST_HEAD
+from plait.passes.costs import SHORT, TINY
 from plait.passes.engine_tiles import on_gpu
 from plait.passes.product_tiles import Shape, in_cache
 from plait.passes.profiles import Profile
@@ -65,7 +65,7 @@ def schedule(
         _in_memory_order(fold.vars, inside(fold)),
     )
     if deeper:
-        found = _attention(formula, fold, deeper, shape, profile)
+        found = _attention(formula, fold, deeper, shape, profile, fast_math)
     else:
         found = _product(formula, fold, shape, profile, fast_math, constants)
     if found is None:
@@ -116,7 +116,7 @@ def _product(
 
 
 def _attention(
-    formula: Formula, fold: Term, deeper: list[Term], shape: Shape, profile: Profile
+    formula: Formula, fold: Term, deeper: list[Term], shape: Shape, profile: Profile, fast_math: bool
 ) -> tuple[Schedule, int] | None:
     scoring, values = deeper[0], fold.args[2]
     if len(deeper) > 1 or scoring.param != "dot" or any(map(is_long, nested(scoring))) or scoring in values.binders:
@@ -126,11 +126,10 @@ def _attention(
     shared = tuple(var for var in shape.rows if var in key.free)
     shape = shape._replace(batch=shape.batch + shared, rows=tuple(var for var in shape.rows if var not in shared))
     head = Split(_in_memory_order(scoring.vars, inside(scoring)))
-    fits = shape.rows and shape.columns and max(shape.sizes[2], head.extent) <= WIDEST_HEAD
-    if not fits or not query.free.isdisjoint(fold.vars):
+    if not shape.rows or not shape.columns or not query.free.isdisjoint(fold.vars):
         return None
     # The weights are rounded to the operands' type, which a wider result would show.
     narrow = _narrowed(wide := (query, key, values))
     tiling = Tiling("vectors", fold, narrow if _is_rounded(fold, formula, narrow[0].dtype) else wide, scoring=scoring)
-    plan = attention_tiles.schedule(tiling, shape, head, profile)
+    plan = attention_tiles.schedule(tiling, shape, head, profile, fast_math)
     return (plan, 1) if plan else None

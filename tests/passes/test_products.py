@@ -90,7 +90,7 @@ def divided_last(q, k, v):
 def test_attention(data, function, dtype, target):
     rng = np.random.default_rng(data.draw(seeds))
     queries, keys, head, width = (
-        data.draw(st.sampled_from(c)) for c in ([33, 64, 150], [40, 64, 259], [20, 64], [24, 64, 70])
+        data.draw(st.sampled_from(c)) for c in ([33, 64, 150], [40, 64, 259], [20, 64, 100, 420], [24, 64, 70, 300])
     )
     q, k, v = (
         rng.standard_normal((2, *shape)).astype(dtype) for shape in ((queries, head), (keys, head), (keys, width))
@@ -100,9 +100,10 @@ def test_attention(data, function, dtype, target):
 
 @pytest.mark.parametrize("target", [H100, ZEN], ids=["gpu", "cpu"])
 @pytest.mark.parametrize("dtype", ["f2", "f4"])
+@pytest.mark.parametrize("head", [64, 320])
 @pytest.mark.parametrize("function", [attention, causal, divided_last])
-def test_attention_is_one_streaming_kernel(function, dtype, target):
-    (kernel,) = lowered(function, *[(16, 1024, 64)] * 3, target=target, dtype=dtype).kernels
+def test_attention_is_one_streaming_kernel(function, head, dtype, target):
+    (kernel,) = lowered(function, *[(16, 1024, head)] * 3, target=target, dtype=dtype).kernels
     assert kernel.name.startswith("contraction")
 
 
