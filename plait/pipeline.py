@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 from typing import Any
@@ -17,24 +17,21 @@ from plait.ir.flow import Control, Flow, Repeat, leaves, parts
 from plait.ir.graph import Graph
 from plait.ir.node import Node
 from plait.ir.options import Options
-from plait.ir.program import Announce, Program
+from plait.ir.program import Announce, Measure, Program
 from plait.ir.regions import Region
 from plait.ir.schedule import Group
 from plait.ir.spec import FLOAT64
 from plait.ir.target import Target
 from plait.passes import attention, halving, layouts, movement, regrouping, rounding, siblings, simplify, substitute
-from plait.passes.blocks import Block, Planner
+from plait.passes.blocks import Planner
 from plait.passes.channels import join_channels
 from plait.passes.counters import varies
 from plait.passes.grouping import Grouping
-from plait.passes.launches import share_launches
 from plait.passes.patches import in_place
 from plait.passes.profiles import Profile, profile_of
 from plait.passes.regions import settle
 from plait.passes.rewrite import Fired, rewrite
 from plait.passes.rolling import roll
-
-Measure = Callable[[Program], Sequence[float]]
 
 SUBSTITUTIONS = (attention.RULES, substitute.RULES, substitute.SHARING_RULES)
 PASSES = (simplify.RULES + movement.RULES, *SUBSTITUTIONS, regrouping.RULES, rounding.RULES)
@@ -143,7 +140,7 @@ def _require_dtypes(graph: Graph, target: Target) -> None:
 def compile_graph(
     graph: Graph, target: Target, options: Options, measure: Measure | None = None, announce: Announce | None = None
 ) -> Compiled:
-    """`measure` gives the seconds that each launch of a program takes. Without it nothing is tuned."""
+    """Without `measure` nothing is tuned."""
     profile = profile_of(target)
     graph, substitutions = optimise(graph, profile)
     _require_dtypes(graph, target)
@@ -155,16 +152,14 @@ def compile_graph(
         graph, _ = rewrite(graph, [simplify.skip_exact_cast], profile)
     graph = in_place(graph, profile)
     grouping = Grouping.of(graph, profile, limits, options.fast_math)
-    make = partial(generate, graph, grouping.partition.results, target=target, bake=options.tune > 0)
-    planner, drafts = Planner(profile, limits, options.fast_math), grouping.partition.drafts
-    if options.tune and measure and not any(draft.region or draft.patch for draft in drafts):
+    tuner = None
+    if options.tune and measure:
         from plait.tuning import tune  # Its progress bar takes long to import.
 
-        tuned = tune(grouping, profile, options.tune, lambda groups: measure(make(tuple(groups))[0]))
-        block = Block(tuple(share_launches(tuned, profile, limits)))
-    else:
-        block = planner.plan(grouping)
-    (program, generated), groups = make(block.steps, shared=block.shared, announce=announce), leaves(block.steps)
+        tuner = partial(tune, profile=profile, level=options.tune, measure=measure)
+    block = Planner(profile, limits, options.fast_math, tuner).plan(grouping)
+    results, groups = grouping.partition.results, leaves(block.steps)
+    program, generated = generate(graph, results, block.steps, target, options.tune > 0, block.shared, announce)
     kernels = tuple(
         GeneratedKernel(made.instance.kernel.name, g.stage, g.components, g.outputs, made)
         for g, made in zip(groups, generated, strict=True)

@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from rich.console import Console
 from rich.progress import track
 
+from plait.codegen.generate import generate
+from plait.ir.index import Trip
+from plait.ir.program import Measure, Program, Size
 from plait.ir.schedule import Group
+from plait.ir.spec import INT64
+from plait.ir.target import Target
+from plait.passes.drafts import Draft
 from plait.passes.grouping import Grouping
 from plait.passes.profiles import Profile
 
@@ -32,14 +38,31 @@ def _schedules(groups: Sequence[Group]) -> tuple[str, ...]:
     return tuple(str(nest.schedule) for group in groups for nest in group.nests)
 
 
+def _on_their_own(groups: Sequence[Group], grouping: Grouping, counters: Sequence[Trip], target: Target) -> Program:
+    """The groups, on the middle trip of each loop. What a region would have given them is an argument."""
+    program, _ = generate(grouping.graph, grouping.partition.results, tuple(groups), target, bake=True)
+    middle = {str(counter): Size(counter.extent // 2, INT64.itemsize) for counter in counters}
+    buffers, written = list(program.buffers), set[int]()
+    for launch in program.prepare + program.run:
+        written.update(launch.buffers[-launch.writes :])
+        for position in set(launch.buffers) - written:
+            if buffers[position].role in ("auxiliary", "output"):
+                buffers[position] = replace(buffers[position], role="array")
+    run = (
+        replace(each, counters=(), sizes=(*map(middle.__getitem__, each.counters), *each.sizes)) for each in program.run
+    )
+    outputs = tuple(position for position in program.outputs if position in written)
+    return replace(program, buffers=tuple(buffers), outputs=outputs, run=tuple(run))
+
+
 def tune(
-    grouping: Grouping, profile: Profile, level: int, time: Callable[[list[Group]], Sequence[float]]
-) -> list[Group]:
-    """The quickest groups for each draft. `time` gives the seconds of each group of the "run" stage.
+    grouping: Grouping, counters: Sequence[Trip], profile: Profile, level: int, measure: Measure
+) -> dict[Draft, list[Group]]:
+    """The quickest groups for each draft that is no region.
 
     Level 1 halves and doubles each number, level 2 goes further, and level 3 searches again from each winner.
     """
-    drafts = grouping.partition.drafts
+    drafts = [draft for draft in grouping.partition.drafts if not draft.region]
     best = [(float("inf"), profile, grouping.groups(draft, profile)) for draft in drafts]
     tried: list[set[tuple[str, ...]]] = [set() for _ in drafts]
     console = Console(stderr=True)
@@ -55,9 +78,10 @@ def tune(
             if not fresh:
                 continue
             program = [fresh[position][1] if position in fresh else kept[2] for position, kept in enumerate(best)]
-            seconds = iter(time([group for groups in program for group in groups]))
+            every = [group for groups in program for group in groups]
+            seconds = iter(measure(_on_their_own(every, grouping, counters, profile.target)))
             for position, groups in enumerate(program):
                 spent = sum(next(seconds) for group in groups if group.stage == "run")
                 if position in fresh and spent < _GAIN * best[position][0]:
                     best[position] = spent, *fresh[position]
-    return [group for _, _, groups in best for group in groups]
+    return {draft: groups for draft, (_, _, groups) in zip(drafts, best, strict=True)}

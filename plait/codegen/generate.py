@@ -160,7 +160,8 @@ class _Buffers:
         members, ids = self._class_of(node), self.graph.ids
         if table := next((member.op for member in members if isinstance(member.op, Table)), None):
             return self.add(node, Buffer("table", table.spec, "table", table.bits))
-        name = next((f"%{ids[member]}" for member in members if member in ids), "partials")
+        unlisted = "carried" if len(members) > 1 else node.op.name if isinstance(node.op, Input) else "step"
+        name = next((f"%{ids[member]}" for member in members if member in ids), unlisted)
         return self.add(node, Buffer(name, node.spec, "auxiliary" if self.prepared.isdisjoint(members) else "prepared"))
 
 

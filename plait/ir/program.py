@@ -96,3 +96,7 @@ class Program:
     build_options: tuple[str, ...] = ()
     flow: Flow = ()
     """The loops and branches of the `run` launches, over their positions."""
+
+
+Measure = Callable[[Program], Sequence[float]]
+"""Gives the seconds that each `run` launch of a program without a flow takes."""

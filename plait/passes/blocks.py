@@ -7,7 +7,7 @@ and the move is no work; otherwise it is a copy.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, cast
 
@@ -33,6 +33,8 @@ from plait.passes.schedules import schedule
 from plait.passes.sites import fresh_point, variables_of
 
 Pairs = list[tuple[Node, Node]]
+Tuner = Callable[[Grouping, Sequence[Trip]], Mapping[Draft, Sequence[Group]]]
+"""Gives the best groups for each draft that is no region, inside the loops that have these counters."""
 
 
 @dataclass
@@ -62,22 +64,27 @@ class Planner:
     profile: Profile
     limits: GroupLimits
     fast_math: bool
+    tuner: Tuner | None = None
+    counters: tuple[Trip, ...] = ()
+    """Those of the loops around."""
     is_solo: bool = False
     """Whether all of it will be one kernel."""
 
     def plan(self, grouping: Grouping, carried: Sequence[Node] = ()) -> Block:
         """The first results become the `carried` inputs on the next trip, so those may be overwritten."""
         items: list[_Item] = []
+        tuned = self.tuner(grouping, self.counters) if self.tuner and not self.is_solo else {}
+
+        def groups(draft: Draft) -> Sequence[Group]:
+            return tuned.get(draft) or grouping.groups(draft, self.profile)
+
         for is_plain, drafts in itertools.groupby(grouping.partition.drafts, lambda d: not (d.region or d.patch)):
             if is_plain:
-                run = [group for draft in drafts for group in grouping.groups(draft, self.profile)]
+                run = [group for draft in drafts for group in groups(draft)]
                 run = run if self.is_solo else share_launches(run, self.profile, self.limits)
                 items += [_Item(Block((group,)), group.inputs, group.outputs * (group.stage == "run")) for group in run]
             else:
-                items += [
-                    self._region(d, grouping) if d.region else _patch(d, grouping.groups(d, self.profile))
-                    for d in drafts
-                ]
+                items += [self._region(d, grouping) if d.region else _patch(d, groups(d)) for d in drafts]
         return _Memory(items, carried, grouping.partition.results).block(self._copy)
 
     def _inner(self, graph: Graph, carried: int = 0) -> Block:
@@ -118,7 +125,9 @@ class Planner:
             shared += [pair for side in sides for pair in (*side.shared, *zip(side.results, results, strict=True))]
             return Block((flow.If((self._copy(operands[0], flag),), flag, sides[0].steps, sides[1].steps),), shared)
         loop = unbatched(op) if isinstance(op, regions.While) else cast(regions.Loop, op)
-        given, body = [*results, *operands[len(results) :]], self._inner(loop.body, len(results))
+        own = [cast(Trip, loop.counter)] if isinstance(loop, regions.Loop) else []
+        body = replace(self, counters=(*self.counters, *own))._inner(loop.body, len(results))
+        given = [*results, *operands[len(results) :]]
         shared = body.shared + [
             pair for graph in loop.graphs.values() for pair in zip(graph.inputs, given, strict=True)
         ]
@@ -126,9 +135,7 @@ class Planner:
         if self.is_solo:
             steps, swaps, ending = steps + ending, (), ()
         if isinstance(loop, regions.Loop):
-            return Block(
-                (flow.Repeat(cast(Trip, loop.counter), steps, swaps, ending * (loop.counter.extent % 2)),), shared
-            )
+            return Block((flow.Repeat(own[0], steps, swaps, ending * (loop.counter.extent % 2)),), shared)
         test = self._inner(loop.test)
         return Block((flow.While(test.steps, test.results[0], steps, swaps, ending),), shared + test.shared)
 

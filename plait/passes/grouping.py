@@ -26,6 +26,7 @@ from plait.passes.thrift import without_gathers
 class Grouping:
     """A graph's partition, which can be scheduled under any variant of the profile that it was made for."""
 
+    graph: Graph
     partition: Partition
     limits: GroupLimits
     fast_math: bool
@@ -33,7 +34,7 @@ class Grouping:
 
     @staticmethod
     def of(graph: Graph, profile: Profile, limits: GroupLimits, fast_math: bool) -> Grouping:
-        return Grouping(fuse(graph, profile, limits), limits, fast_math, precisions(graph))
+        return Grouping(graph, fuse(graph, profile, limits), limits, fast_math, precisions(graph))
 
     def precision(self, node: Node) -> str:
         return "fast" if self.fast_math else self.precisions.get(node, "exact")

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 import plait
+from plait.api import programs
 from plait.ir.target import Target
-from tests.passes.harness import H100, ZEN, exact, lowered
+from plait.runtime.execution import measure
+from tests.passes.harness import H100, ZEN, exact, jit, lowered
 from tests.passes.test_reductions import softmax, standardise
 
 both = pytest.mark.parametrize("target", [H100, ZEN], ids=["gpu", "cpu"])
@@ -127,3 +129,29 @@ def test_new_sizes_stop_making_new_kernels():
 def test_tuning_keeps_the_result(level):
     x = np.random.default_rng(0).integers(9, size=(300, 500)).astype(np.float32)
     exact(lambda x: (x - x.max(1, keepdims=True), x.sum(0)), x, tune=level)
+
+
+def sweeps(x):
+    for _ in range(40):
+        x[1:-1] = np.maximum(x[:-2], x[2:]) - x.min(0)
+    return x, x.max(1)
+
+
+def shrinking(x):
+    for k in range(60):
+        x[k + 1 :] = np.minimum(x[k + 1 :], x[k] + x[k + 1 :, k, None])
+    return x.max(0)
+
+
+def halving(x):
+    x = plait.while_loop(lambda x: x.max() > 1, lambda x: np.floor(x.T / 2), x)
+    return plait.cond(x.sum() > 0, lambda x: x - x.max(0), lambda x: x + x.min(0), x)
+
+
+@pytest.mark.parametrize("function", [sweeps, shrinking, halving])
+def test_loops_and_updates_are_tuned(function, monkeypatch):
+    timed = []
+    monkeypatch.setattr(programs, "measure", lambda device, program: timed.append(program) or measure(device, program))
+    x = np.random.default_rng(0).integers(99, size=(1100, 1100)).astype(np.float32)
+    np.testing.assert_equal(jit(function, tune=1)(x.copy()), jit(function)(x.copy()))
+    assert len({launch.kernel for program in timed for launch in program.run}) > 4
