@@ -143,7 +143,7 @@ class Worker:
         while self.prepared:
             record, calls = self.prepared.pop(0)
             if calls:
-                record |= medians(calls, self.gpu, rounds=3, seconds=4e-4 if self.gpu else 4e-3)
+                record |= medians(calls, self.gpu, rounds=3, seconds=1e-3 if self.gpu else 4e-3)
                 record["ratio"] = record["peer"] / record["plait"]
             records.append(record)
         self.variables = {key: kept for key, kept in self.variables.items() if key[2] == records[-1]["dtype"]}

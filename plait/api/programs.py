@@ -23,6 +23,7 @@ from plait.ir.graph import Graph
 from plait.ir.options import Options
 from plait.ir.program import Buffer, Program
 from plait.ir.target import Target
+from plait.runtime.assembled import machine_code
 from plait.runtime.devices import Device, drivers_are_loaded
 from plait.runtime.execution import measure
 from plait.runtime.kernels import Binary, BuildError
@@ -127,12 +128,13 @@ def build(
     return built
 
 
-def members(built: Built, device: Device) -> dict[str, bytes]:
-    """What a later process needs in order neither to compile nor to build."""
+def members(built: Built, device: Device, travels: bool = False) -> dict[str, bytes]:
+    """What a later process needs in order neither to compile nor to build. It `travels` without the driver's cache."""
     modules = {module.names: module for module in device.kernels.build(built.program).values()}
     binaries = [module.binary() for module in modules.values()] if device.offers_binaries else []
     index = {"program": codec.encode(built.program), "outline": built.outline, "binaries": [b.names for b in binaries]}
-    codes = {f"{built.key}/{number}.bin": binary.code for number, binary in enumerate(binaries)}
+    better = machine_code([binary.code for binary in binaries]) if travels and device.is_nvidia else {}
+    codes = {f"{built.key}/{number}.bin": better.get(code, code) for number, (_, code) in enumerate(binaries)}
     return {f"{built.key}/program.json": json.dumps(index).encode(), **codes}
 
 

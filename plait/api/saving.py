@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -41,7 +42,9 @@ def load(path: str | os.PathLike[str], device: Device | str | None = None) -> Ex
     A file can hold machine code, so load only what you would run.
     """
     try:
-        stored = files.read(path)
+        with ThreadPoolExecutor(1, "plait-open") as meanwhile:
+            meanwhile.submit(lambda: find_device(device).context)  # `restore` meets any error again.
+            stored = files.read(path)
     except ValueError as error:
         raise LoadError(f"{path} is damaged, or is not a saved Plait program: {error}") from error
     return restore(stored, device, str(path))
@@ -70,7 +73,7 @@ def members(executable: Executable, with_program: bool) -> dict[str, Any]:
     for number, value in enumerate(lowered.captured()):
         stored[f"captured/{number}"] = _little_endian(value)
     if with_program and executable.built.key:
-        stored |= programs.members(executable.built, executable.device)
+        stored |= programs.members(executable.built, executable.device, travels=True)
     return stored
 
 

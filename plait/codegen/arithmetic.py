@@ -21,6 +21,7 @@ _SUFFIXES = {
     "coarse": ("_coarsely", ""),
     "exact": ("",),
     "sum": ("_sum", ""),
+    "weight": ("_of_weight", "_sum", ""),
     "fast": ("_fast", "_sum", ""),
 }
 """For each precision, the variants of a helper that may serve, best first."""
@@ -46,6 +47,7 @@ def operation(name: str, dtype: DType, lanes: int, target: Target, precision: st
 
     `precision` is "exact", "sum" (a term of a float sum, which may be 2 ulp off) or "fast" (`fast_math`).
     A quotient with a "constant" divisor is exact too, and a "coarse" one is except near the ends of the range.
+    The exponential of a "weight" may be off by as much as one more rounding of its argument would make it.
     """
     row, held = OPERATIONS[name], register_dtype(dtype)
     code = _formula(row, dtype, lanes, target, precision)

@@ -57,10 +57,7 @@ class RunningSoftmax:
             if scale == 1
             else m.apply("fma", score, scale, m.apply("negative", shift))
         )
-        # NVIDIA's quick exponential is off by no more than the rounding of a score makes it anyway.
-        return m.apply(
-            self.exponential, power, precision="fast" if self.exponential == "exp2" or m.target.ptx else "sum"
-        )
+        return m.apply(self.exponential, power, precision="fast" if self.exponential == "exp2" else "weight")
 
     def add(self, factors: Sequence[Value], sums: Sequence[Value]) -> None:
         for total, factor, more in zip(self.totals, factors, sums, strict=True):

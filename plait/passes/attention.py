@@ -8,7 +8,7 @@ from plait.ir.index import axes_of
 from plait.ir.node import Node
 from plait.ir.primitives import Cast, Contraction, Elementwise, SoftmaxProduct, View
 from plait.ir.spec import FLOAT32, Shape, is_float, is_half, wide_dtype
-from plait.passes.attention_tiles import has_room
+from plait.passes.attention_tiles import should_stream
 from plait.passes.costs import is_wide_product, length_of
 from plait.passes.rewrite import Context, Rule, rule
 from plait.passes.simplify import name_of
@@ -63,7 +63,8 @@ def _attend(product: Read, side: int, scores: Read | None, context: Context) -> 
     summed = [label for label in labels[0] if label not in op.result]
     if not scores or len(products) != 1 or not is_wide_product(node):
         return None
-    if not has_room(length_of(products[0]), context.profile):
+    width = node.size * length_of(node) // node.args[side].size
+    if not should_stream(length_of(products[0]), width, node.args[side].spec, context.profile):
         return None
     if len(summed) != 1 or scores[0].size != node.args[side].size:
         return None

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from plait.ir.schedule import Schedule, Split, Tiling, ceil_div
-from plait.ir.spec import is_half
+from plait.ir.spec import Spec, is_half
 from plait.passes.engine_tiles import engines
 from plait.passes.product_tiles import Shape, register_tile, stretches
 from plait.passes.profiles import REGISTER_FILE, Profile
@@ -20,6 +20,7 @@ _BLOCKS = {
 """The work-items down a block of queries, the rows that each holds, and the keys in a tile."""
 _WIDTHS = (256, 128, 64, 32)
 """The most columns that a work-group takes. Each that shares the queries computes the scores again."""
+_MOST_STORED = 1 << 30
 _KEYS_IN_CACHE = 128
 _LONGEST_IN_CACHE = 4096
 """The longest queries, and the most columns, that a CPU's work-item holds: a megabyte of each."""
@@ -32,9 +33,12 @@ _REFETCHING = 1.4
 """How much longer a product takes if it brings the queries again for each tile of keys."""
 
 
-def has_room(head: int, profile: Profile) -> bool:
-    """A GPU takes a long head in pieces, and a CPU holds it whole."""
-    return not profile.target.is_cpu or head <= _LONGEST_IN_CACHE
+def should_stream(head: int, width: int, scores: Spec, profile: Profile) -> bool:
+    """A CPU holds a head whole. A GPU takes any, but values that it must cut up take it two to four times as long."""
+    if profile.target.is_cpu:
+        return head <= _LONGEST_IN_CACHE
+    widest = _WIDTHS[bool(profile.target.tensor_cores) and not is_half(scores.dtype)]
+    return width <= widest or scores.nbytes > _MOST_STORED
 
 
 def schedule(tiling: Tiling, shape: Shape, head: Split, profile: Profile, fast_math: bool) -> Schedule | None:
@@ -98,9 +102,10 @@ def _choices(
         plan = shape.schedule(staged, rows, columns, {fold: (keys,), scoring: (head,)})
         scores = plan.groups * rows.tile * keys.tiles * span / min(plan.groups / profile.target.compute_units, 1)
         each = (head.tiles * head.tile * (_REFETCHING if head.tiles > 1 else 1) + width) / rate + _SOFTMAX
-        # A work-group's softmax overlaps with products only if those of another are there.
-        is_alone = 2 * (words + _SPARE_REGISTERS) * plan.group_size > REGISTER_FILE
-        yield scores * each * (1 + 8 / rows.tile + 16 / span + 1 / unroll + is_alone / 2), plan
+        # Warps that take their softmax overlap only with others on the unit that multiply.
+        resident = min(REGISTER_FILE // ((words + _SPARE_REGISTERS) * plan.group_size), room // held)
+        idle = 0.45 * (resident * plan.group_size < 256) + 0.07 * (resident == 1)
+        yield scores * each * (1 + 8 / rows.tile + 16 / span + 2 / unroll * (engine == "fma") + idle), plan
 
 
 def _held(tiling: Tiling, queries: int, keys: int, head: Split, width: int, profile: Profile) -> int:

@@ -13,12 +13,13 @@ import numpy as np
 import pyopencl as cl
 
 from plait.ir.target import Target
-from plait.runtime import forks
+from plait.runtime import forks, loader
 from plait.runtime.discovery import NoDeviceError, discover, kind_of, target_of, what_to_install
 from plait.runtime.kernels import KernelCache
 from plait.runtime.pool import ALIGNMENT, Pool, device_allocator, host_allocator, pinned_allocator
 from plait.runtime.streams import Stream
 
+_MOST_HELPERS = 4
 _lock = threading.RLock()
 _devices: list[Device] = []
 _open: dict[int, Device] = {}
@@ -51,6 +52,7 @@ class Device:
         self.arena_limit: int = 0 if self._simulated else handle.max_mem_alloc_size
         # PoCL compiles everything a second time to make a binary, and has a disk cache of its own.
         self.offers_binaries = self.platform != "Portable Computing Language"
+        self.is_nvidia = self.platform == "NVIDIA CUDA"
         self.memories = Registry()
         self.awaited: Any = None
         """An event that is known to be over."""
@@ -96,13 +98,16 @@ class Device:
         forks.refuse()
         with _lock:
             if name not in vars(self):
-                self._start(cl.Context([self.handle]))
+                with loader.opening(self.handle) as context:
+                    self._start(context)
         return vars(self)[name]
 
     def _start(self, context: Any) -> Device:
         forks.watch()
         self.context = context
-        self.kernels = KernelCache(context)
+        self.kernels = KernelCache(
+            context, helpers=min((os.cpu_count() or 1) - 2, _MOST_HELPERS) if self.is_nvidia else 0
+        )
         self.stream = self._new_stream()
         name, largest = f"memory on {self.name}", self.handle.max_mem_alloc_size
         queue = cl.CommandQueue(context)

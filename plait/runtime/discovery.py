@@ -1,7 +1,5 @@
 """Finds the OpenCL devices of this machine, and says what each can do."""
 
-import contextlib
-import ctypes
 import os
 import platform
 import sys
@@ -11,6 +9,7 @@ from typing import Any
 import pyopencl as cl
 
 from plait.ir.target import Target
+from plait.runtime import loader
 
 _INSTALL = {
     "linux": "Install your GPU's OpenCL driver, or PoCL for the CPU: `apt install pocl-opencl-icd`, "
@@ -47,10 +46,7 @@ def _platforms() -> list[Any]:
     if library := _intel_runtime():
         os.environ["OCL_ICD_FILENAMES"] = os.pathsep.join(filter(None, (before, library)))
     try:
-        # Drivers load in the first call, which is slow. Through ctypes, unlike pyopencl, other threads run meanwhile.
-        with contextlib.suppress(AttributeError, OSError):
-            ctypes.CDLL(cl._cl.__file__).clGetPlatformIDs(0, None, ctypes.byref(ctypes.c_uint()))
-        return cl.get_platforms()
+        return loader.platforms()
     except cl.Error:
         return []
     finally:

@@ -5,12 +5,14 @@ import logging
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
+from queue import SimpleQueue
 from typing import Any, NamedTuple
 
 import pyopencl as cl
 
 from plait.ir.program import SM_90A, Announce, Kernel, Program, link
+from plait.runtime import loader
 
 log = logging.getLogger(__name__)
 
@@ -42,8 +44,9 @@ class Module(NamedTuple):
 class KernelCache:
     """The most recently used kernels of one device, by name and build options."""
 
-    def __init__(self, context: Any, capacity: int = 4096) -> None:
-        self._context = context
+    def __init__(self, context: Any, capacity: int = 4096, helpers: int = 0) -> None:
+        """So many `helpers` build in contexts of their own, if the driver takes one program at a time in each."""
+        self._context, self._helpers = context, helpers
         self._capacity = capacity
         self._modules: OrderedDict[tuple[str, bytes], Module] = OrderedDict()
         self._lock = threading.Lock()
@@ -60,9 +63,9 @@ class KernelCache:
     def _in_builder(self, kernels: list[Kernel], options: bytes) -> Callable[[], Module]:
         """Start a build, and give what waits for it. Intel's compiler sets itself up anew for each thread it is in."""
         try:
-            return self._builder.submit(self._from_source, kernels, options).result
+            return self._builder.submit(_from_source, self._context, kernels, options).result
         except RuntimeError:  # An interpreter that is exiting starts no threads.
-            return lambda: self._from_source(kernels, options)
+            return lambda: _from_source(self._context, kernels, options)
 
     @contextlib.contextmanager
     def building_ahead(self) -> Iterator[Announce]:
@@ -70,6 +73,7 @@ class KernelCache:
         waiting: dict[bytes, list[Kernel]] = {}
         started: list[tuple[bytes, Callable[[], Module]]] = []
         seen: set[str] = set()
+        helpers = _Helpers(self._context, self._helpers)
 
         def announce(kernel: Kernel, build_options: Sequence[str]) -> None:
             options = " ".join(build_options).encode()
@@ -77,13 +81,17 @@ class KernelCache:
                 seen.add(kernel.name)
                 waiting.setdefault(options, []).append(kernel)
                 if sum(len(each.body) for each in waiting[options]) >= _BATCH:
-                    started.append((options, self._in_builder(waiting.pop(options), options)))
+                    start = helpers.start if self._helpers > 0 else self._in_builder
+                    started.append((options, start(waiting.pop(options), options)))
 
-        yield announce
-        for options, result in started:
-            module = result()
-            with self._lock:
-                self._remember(dict.fromkeys(module.names, module), options)
+        with contextlib.closing(helpers):
+            yield announce
+            if started:
+                started += [(options, self._in_builder(rest, options)) for options, rest in waiting.items()]
+            for options, result in started:
+                module = result()
+                with self._lock:
+                    self._remember(dict.fromkeys(module.names, module), options)
 
     def build(self, program: Program, binaries: Iterable[Binary] = ()) -> dict[str, Module]:
         """The module that holds each kernel. Those that are neither known nor in `binaries` are built as one."""
@@ -92,9 +100,11 @@ class KernelCache:
         with self._lock:
             found = {name: self._modules[name, options] for name in kernels if (name, options) in self._modules}
             for binary in binaries:
-                wanted = [name for name in binary.names if name in kernels and name not in found]
-                if wanted and (module := self._from_binary(binary, options)):
-                    found.update(dict.fromkeys(wanted, module))
+                try:
+                    if wanted := [name for name in binary.names if name in kernels and name not in found]:
+                        found.update(dict.fromkeys(wanted, _from_binary(self._context, binary, options)))
+                except BuildError as error:
+                    log.info("the driver refused a stored binary, so its kernels are built from source: %s", error)
             if missing := [kernel for name, kernel in kernels.items() if name not in found]:
                 module = self._in_builder(missing, options)()
                 found.update(dict.fromkeys(module.names, module))
@@ -108,28 +118,58 @@ class KernelCache:
         while len(self._modules) > self._capacity:
             self._modules.popitem(last=False)
 
-    # `cl._Program` is pyopencl's program without its own disk cache and its warnings about logs of successful builds.
 
-    def _from_source(self, kernels: list[Kernel], options: bytes) -> Module:
-        source = link(kernels)
-        handle = cl._Program(self._context, source)
-        try:
-            handle._build(options)
-            if SM_90A in source:
-                ptx = bytes(handle.get_info(cl.program_info.BINARIES)[0]).replace(SM_90A.encode(), b"")
-                ptx = ptx.replace(b".target sm_90", b".target sm_90a")
-                handle = cl._Program(self._context, self._context.devices, [ptx])
-                handle._build(options)
-        except cl.Error as error:
-            report = handle.get_build_info(self._context.devices[0], cl.program_build_info.LOG)
-            raise BuildError(f"The OpenCL driver could not build Plait's kernels:\n{report}") from error
-        return Module(tuple(kernel.name for kernel in kernels), handle)
+class _Helpers:
+    """Threads that build side by side, each in a context of its own. The driver's cache hands their results over."""
 
-    def _from_binary(self, binary: Binary, options: bytes) -> Module | None:
-        try:
-            handle = cl._Program(self._context, self._context.devices, [binary.code])
-            handle._build(options)
-        except cl.Error as error:
-            log.info("the driver refused a stored binary, so its kernels are built from source: %s", error)
-            return None
-        return Module(binary.names, handle)
+    def __init__(self, context: Any, most: int) -> None:
+        self._context, self._most, self._count = context, most, 0
+        self._jobs: SimpleQueue[tuple[list[Kernel], bytes, Future[Binary]] | None] = SimpleQueue()
+
+    def start(self, kernels: list[Kernel], options: bytes) -> Callable[[], Module]:
+        self._jobs.put((kernels, options, done := Future()))
+        if self._count < self._most:
+            self._count += 1
+            threading.Thread(target=self._serve, name="plait-build").start()
+        return lambda: _from_binary(self._context, done.result(), options)
+
+    def _serve(self) -> None:
+        with contextlib.ExitStack() as stack:
+            context = self._context
+            with contextlib.suppress(cl.Error):  # The device may have no memory for another.
+                context = stack.enter_context(loader.opening(context.devices[0]))
+            for kernels, options, done in iter(self._jobs.get, None):
+                try:
+                    done.set_result(_from_source(context, kernels, options).binary())
+                except Exception as error:
+                    done.set_exception(error)
+            del context
+
+    def close(self) -> None:
+        for _ in range(self._count):
+            self._jobs.put(None)
+
+
+def _from_source(context: Any, kernels: list[Kernel], options: bytes) -> Module:
+    source = link(kernels)
+    module = Module(tuple(kernel.name for kernel in kernels), _built(context, options, source))
+    if SM_90A not in source:
+        return module
+    ptx = module.binary().code.replace(SM_90A.encode(), b"").replace(b".target sm_90", b".target sm_90a")
+    return _from_binary(context, Binary(module.names, ptx), options)
+
+
+def _from_binary(context: Any, binary: Binary, options: bytes) -> Module:
+    return Module(binary.names, _built(context, options, context.devices, [binary.code]))
+
+
+def _built(context: Any, options: bytes, *contents: Any) -> Any:
+    handle = None
+    try:
+        # This is pyopencl's program without its own disk cache and its warnings about logs of successful builds.
+        handle = cl._Program(context, *contents)
+        handle._build(options)
+    except cl.Error as error:
+        report = handle.get_build_info(context.devices[0], cl.program_build_info.LOG) if handle else error
+        raise BuildError(f"The OpenCL driver could not build Plait's kernels:\n{report}") from error
+    return handle

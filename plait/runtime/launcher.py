@@ -11,8 +11,8 @@ import pyopencl as cl
 from plait.ir.flow import Flow, Repeat, While, leaves, steps
 from plait.ir.program import Launch, Size
 from plait.runtime import forks, profiling
-from plait.runtime.enqueuing import without_event
 from plait.runtime.flows import Walk
+from plait.runtime.loader import without_event
 from plait.runtime.planning import MemoryPlan
 from plait.runtime.storage import Storage
 from plait.runtime.streams import Stream

@@ -57,9 +57,9 @@ def test_the_key_holds_all_that_matters(cache, compilations, monkeypatch):
 
 def test_moving_lines_costs_no_build_and_both_places_stay_cached(python, cache):
     script = """
-from plait.runtime.kernels import KernelCache
-builds, original = [], KernelCache._from_source
-KernelCache._from_source = lambda *args: builds.append(1) or original(*args)
+from plait.runtime import kernels
+builds, original = [], kernels._from_source
+kernels._from_source = lambda *args: builds.append(1) or original(*args)
 f = eval(compile("\\n" * int(os.environ["MOVED"]) + "lambda x: 2 * x + 1", "moved.py", "eval"))
 exe = plait.jit(f).lower(np.ones(4)).compile()
 print(exe.built.program.run[0].sources[0], bool(builds) and exe.device.offers_binaries, "loopy" in sys.modules)
@@ -68,17 +68,18 @@ print(exe.built.program.run[0].sources[0], bool(builds) and exe.device.offers_bi
     assert seen[1:] == [["moved.py:4", "False", "True"], ["moved.py:1", "False", "False"]]
 
 
-def test_a_long_program_is_built_while_it_is_made_unless_it_is_only_looked_at(cache, monkeypatch):
-    device, batches, original = plait.devices()[0], [], kernels.KernelCache._from_source
+@pytest.mark.parametrize("helpers", [0, 2])
+def test_a_long_program_is_built_while_it_is_made_unless_it_is_only_looked_at(cache, monkeypatch, helpers):
+    device, batches, original = plait.devices()[0], [], kernels._from_source
     monkeypatch.setattr(kernels, "_BATCH", 1)
-    monkeypatch.setattr(device, "kernels", kernels.KernelCache(device.context))
+    monkeypatch.setattr(device, "kernels", kernels.KernelCache(device.context, helpers=helpers))
     monkeypatch.setattr(device.kernels, "warm_up", lambda: None)
-    monkeypatch.setattr(kernels.KernelCache, "_from_source", lambda *args: batches.append(args[1]) or original(*args))
+    monkeypatch.setattr(kernels, "_from_source", lambda *args: batches.append(args[1]) or original(*args))
     options = plait.Options(limits=plait.GroupLimits(max_components=1))
-    jitted = plait.jit(lambda x: -abs(x - 3), device=device, options=options)
+    jitted = plait.jit(lambda x: -abs(x - 3 - helpers), device=device, options=options)
     pace = gc.get_threshold()
     assert len(jitted.lower(ramp(9)).kernels) == 3 and not batches
-    same(jitted(ramp(9)), -abs(ramp(9) - 3))
+    same(jitted(ramp(9)), -abs(ramp(9) - 3 - helpers))
     assert list(map(len, batches)) == ([1, 1, 1] if device.offers_binaries else [3])
     assert gc.get_threshold() == pace
 

@@ -5,7 +5,7 @@ import pyopencl as cl
 import pytest
 
 import plait
-from plait.runtime import enqueuing, streams
+from plait.runtime import loader, streams
 from tests.api.functions import UNFUSED, centre, ramp, same
 
 
@@ -18,13 +18,13 @@ def test_a_launch_that_the_driver_refuses_raises():
     device = plait.devices()[0]
     kernel = cl.Kernel(cl.Program(device.context, "__kernel void k(__global int *x) {}").build(), "k")
     with pytest.raises(cl.Error, match="INVALID_KERNEL_ARGS"):
-        enqueuing.without_event(kernel, (1,), (1,))(device.stream.queue)
+        loader.without_event(kernel, (1,), (1,))(device.stream.queue)
 
 
-@pytest.mark.skipif(enqueuing._enqueue is None, reason="Every launch has an event here.")
+@pytest.mark.skipif(loader._enqueue is None, reason="Every launch has an event here.")
 @pytest.mark.parametrize("function", [centre, powers])
 def test_calls_go_on_after_an_interrupt_between_launches(function, monkeypatch):
-    real, countdown = enqueuing._enqueue, [-1]
+    real, countdown = loader._enqueue, [-1]
 
     def interrupted(*arguments):
         status = real(*arguments)
@@ -33,7 +33,7 @@ def test_calls_go_on_after_an_interrupt_between_launches(function, monkeypatch):
             raise KeyboardInterrupt
         return status
 
-    monkeypatch.setattr(enqueuing, "_enqueue", interrupted)
+    monkeypatch.setattr(loader, "_enqueue", interrupted)
     f, x = plait.jit(function, options=UNFUSED), np.eye(256)[::-1].copy()
     expected, countdown[0] = f(x), 1
     with pytest.raises(KeyboardInterrupt):

@@ -1,5 +1,7 @@
 """Matrix products and attention, on every tier."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -95,16 +97,22 @@ def test_attention(data, function, dtype, target):
     q, k, v = (
         rng.standard_normal((2, *shape)).astype(dtype) for shape in ((queries, head), (keys, head), (keys, width))
     )
-    accurate(function, q, k, v, target=target)
+    with mock.patch("plait.passes.attention_tiles._MOST_STORED", 0):
+        accurate(function, q, k, v, target=target)
 
 
 @pytest.mark.parametrize("target", [H100, ZEN], ids=["gpu", "cpu"])
 @pytest.mark.parametrize("dtype", ["f2", "f4"])
-@pytest.mark.parametrize("head", [64, 320])
+@pytest.mark.parametrize(("head", "width"), [(64, 64), (1000, 100)])
 @pytest.mark.parametrize("function", [attention, causal, divided_last])
-def test_attention_is_one_streaming_kernel(function, head, dtype, target):
-    (kernel,) = lowered(function, *[(16, 1024, head)] * 3, target=target, dtype=dtype).kernels
+def test_attention_is_one_streaming_kernel(function, head, width, dtype, target):
+    (kernel,) = lowered(function, *[(16, 1024, head)] * 2, (16, 1024, width), target=target, dtype=dtype).kernels
     assert kernel.name.startswith("contraction")
+
+
+def test_wide_values_stream_on_a_gpu_once_their_scores_are_large():
+    counts = [len(lowered(attention, *[(4, n, 512)] * 3, target=t).kernels) for t in (H100, ZEN) for n in (1024, 16384)]
+    assert counts == [3, 1, 1, 1]
 
 
 @pytest.mark.parametrize(

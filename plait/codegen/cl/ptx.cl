@@ -50,9 +50,13 @@ float $flushed_reciprocal(float x) {
     return x;
 }
 
+float $exp_of_weight(float x) {
+    return $flushed_exp2(x * M_LOG2E_F);
+}
+
 // The product's rounding error, and the denormals, are far below what float16 can show.
 float $exp_half(float x) {
-    return $flushed_exp2(x * M_LOG2E_F);
+    return $exp_of_weight(x);
 }
 
 // 1 - 2 / (exp(2 x) + 1), which cancels near zero.
