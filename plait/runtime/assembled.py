@@ -1,4 +1,4 @@
-"""NVIDIA's machine code. Its driver gives a program's binary as PTX, but also takes the code that it keeps in its cache.
+"""NVIDIA's machine code. Its driver gives a binary as PTX, but also takes the code that it keeps in its cache.
 
 A file of that cache has a header, then a key that holds the PTX, and then an ELF image.
 """
@@ -17,7 +17,8 @@ _MOST_BESIDE = 1024
 
 def machine_code(texts: Collection[bytes]) -> dict[bytes, bytes]:
     """What the driver last made of each PTX text, as far as its cache has it."""
-    root, found = Path(os.environ.get("CUDA_CACHE_PATH") or os.path.expanduser("~/.nv/ComputeCache")), {}
+    root = Path(os.environ.get("CUDA_CACHE_PATH") or os.path.expanduser("~/.nv/ComputeCache"))
+    found: dict[bytes, bytes] = {}
     for path in root.glob("*/*/*"):
         with contextlib.suppress(OSError, struct.error), path.open("rb") as file:
             _, key_size, image_size = _HEADER.unpack(file.read(_HEADER.size))

@@ -127,7 +127,7 @@ class _Helpers:
         self._jobs: SimpleQueue[tuple[list[Kernel], bytes, Future[Binary]] | None] = SimpleQueue()
 
     def start(self, kernels: list[Kernel], options: bytes) -> Callable[[], Module]:
-        self._jobs.put((kernels, options, done := Future()))
+        self._jobs.put((kernels, options, done := Future[Binary]()))
         if self._count < self._most:
             self._count += 1
             threading.Thread(target=self._serve, name="plait-build").start()

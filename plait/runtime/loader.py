@@ -1,4 +1,4 @@
-"""Calls into the OpenCL loader that pyopencl uses, for what pyopencl cannot do. Each has pyopencl's own to fall back on.
+"""Calls into the OpenCL loader that pyopencl uses, for what pyopencl cannot do. Off Linux, each is pyopencl's own.
 
 Loading drivers and opening a context take a quarter of a second, and pyopencl stops every thread meanwhile.
 On an H100 an event costs 1.8 µs of the host's time and 1.7 µs of the device's: a fifth of a small kernel.

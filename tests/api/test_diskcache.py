@@ -76,7 +76,7 @@ def test_a_long_program_is_built_while_it_is_made_unless_it_is_only_looked_at(ca
     monkeypatch.setattr(device.kernels, "warm_up", lambda: None)
     monkeypatch.setattr(kernels, "_from_source", lambda *args: batches.append(args[1]) or original(*args))
     options = plait.Options(limits=plait.GroupLimits(max_components=1))
-    jitted = plait.jit(lambda x: -abs(x - 3 - helpers), device=device, options=options)
+    jitted = plait.jit(lambda x: -abs(x - (3 + helpers)), device=device, options=options)
     pace = gc.get_threshold()
     assert len(jitted.lower(ramp(9)).kernels) == 3 and not batches
     same(jitted(ramp(9)), -abs(ramp(9) - 3 - helpers))
