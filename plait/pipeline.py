@@ -22,9 +22,22 @@ from plait.ir.regions import Region
 from plait.ir.schedule import Group
 from plait.ir.spec import FLOAT64
 from plait.ir.target import Target
-from plait.passes import attention, halving, layouts, movement, regrouping, rounding, siblings, simplify, substitute
+from plait.passes import (
+    attention,
+    halving,
+    layouts,
+    movement,
+    regrouping,
+    rounding,
+    siblings,
+    simplify,
+    streaming,
+    substitute,
+    symmetry,
+)
 from plait.passes.blocks import Planner
 from plait.passes.channels import join_channels
+from plait.passes.costs import is_wide_product
 from plait.passes.counters import varies
 from plait.passes.grouping import Grouping
 from plait.passes.patches import in_place
@@ -33,7 +46,7 @@ from plait.passes.regions import settle
 from plait.passes.rewrite import Fired, rewrite
 from plait.passes.rolling import roll
 
-SUBSTITUTIONS = (attention.RULES, substitute.RULES, substitute.SHARING_RULES)
+SUBSTITUTIONS = (attention.RULES, substitute.RULES, substitute.SHARING_RULES, streaming.RULES)
 PASSES = (simplify.RULES + movement.RULES, *SUBSTITUTIONS, regrouping.RULES, rounding.RULES)
 
 
@@ -147,6 +160,9 @@ def compile_graph(
     limits = options.limits or profile.limits
     graph = siblings.merge(join_channels(graph) if target.is_cpu else graph, profile, limits, substitutions)
     graph = layouts.arrange(halving.halve_products(graph) if options.float16 else graph, profile)
+    if any(map(is_wide_product, graph)):
+        graph, fired = rewrite(graph, symmetry.RULES, profile)
+        substitutions += fired
     if options.float16:
         graph = halving.halve_stored(graph, Grouping.of(graph, profile, limits, False).partition.reasons)
         graph, _ = rewrite(graph, [simplify.skip_exact_cast], profile)

@@ -31,7 +31,7 @@ class CachedProduct(Product):
         return local_array(self.m, name, wide_dtype(self.tiling.dtype), size)
 
     def widened(self, value: Term, envs: Sequence[Env]) -> list[Value]:
-        return [self.m.cast(found, self.tiling.fold.dtype) for found in self.compute(value, envs)]
+        return [self.m.cast(found, wide_dtype(self.tiling.dtype)) for found in self.compute(value, envs)]
 
     def count(self, axis: Axis, most: int, granule: int = 1) -> Index:
         """How many runs of `granule` elements cover what is left of the axis, up to `most` elements."""
@@ -109,22 +109,33 @@ class CachedProduct(Product):
             along = Axis(depth, (first + step) * length)
             if packed:
                 self.pack(packed, right, env, columns, along, length)
-            with m.loop(self.count(rows, height, down.tile)) as tile:
-                own, top = Axis(down, rows.start + tile * down.tile), tile * (down.tile * width * (kept == height))
+            with self._rows(rows, columns) as (tile, own):
+                top = tile * (down.tile * width * (kept == height))
                 read = self.turned if lines and runs_along(left, down, depth) else self.scalars
                 scalars = read(left, env, own, along, length, lines)
                 with m.loop(self.count(columns, width, across.tile)) as panel:
+                    part = Axis(across, columns.start + panel * across.tile)
                     if packed:
                         vectors = self.panel(packed, panel * (length * across.tile), across)
                     else:
-                        vectors = self.packed_panel(env, Axis(across, columns.start + panel * across.tile), along, tile)
-                    found = self.register_tile(self.count(along, length), scalars, vectors, down.unroll, across)
-                    self._add(totals, top + panel * across.tile, width, found, across, step)
+                        vectors = self.packed_panel(env, part, along, tile)
+                    with m.when(self.is_needed(own, down.tile, part, across.tile)):
+                        found = self.register_tile(self.count(along, length), scalars, vectors, down.unroll, across)
+                        self._add(totals, top + panel * across.tile, width, found, across, step)
                 if not flipped:
                     with m.when(m.nonnegative(step - (count - 1))):
                         self._finish(env, own, columns, down.tile, width, totals, top)
         if flipped:
             self._finish(env, rows, columns, height, width, totals, ZERO)
+
+    @contextmanager
+    def _rows(self, rows: Axis, columns: Axis) -> Iterator[tuple[Index, Axis]]:
+        """A loop over the work-group's tiles of rows, as far as they are needed."""
+        down, across = rows.split, columns.split
+        with self.m.loop(self.count(rows, down.steps * down.tile, down.tile)) as tile:
+            own = Axis(down, rows.start + tile * down.tile)
+            with self.m.when(self.is_needed(own, down.tile, columns, across.steps * across.tile)):
+                yield tile, own
 
     def _add(self, to: Tensor, corner: Index, width: int, tile: list[list[Value]], split: Split, step: Index) -> None:
         """Add a register tile to the totals, which hold nothing before the first step."""

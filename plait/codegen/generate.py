@@ -14,6 +14,7 @@ from plait.codegen.machine import Machine
 from plait.codegen.memory import Tensor
 from plait.codegen.products import TiledProduct
 from plait.codegen.recurrences import RecurrenceEvaluator
+from plait.codegen.scores import CachedScores, TiledScores
 from plait.codegen.sharing import instantiate, keeps_changing
 from plait.codegen.solo import Solo
 from plait.codegen.stencils import CacheStencil, RegisterStencil
@@ -66,8 +67,10 @@ def _emitter(nest: Nest, target: Target) -> type[NestEvaluator]:
     if nest.schedule.family == "stencil":
         return CacheStencil if target.is_cpu else RegisterStencil
     if tiling := nest.schedule.tiling:
-        if tiling.scoring:
+        if tiling.fold.param == "attend":
             return CachedAttention if target.is_cpu else TiledAttention
+        if tiling.scoring:
+            return CachedScores if target.is_cpu else TiledScores
         return CachedProduct if target.is_cpu else TiledProduct
     return routines.EMITTERS.get(nest.schedule.family, NestEvaluator)
 

@@ -83,7 +83,7 @@ class Accumulator:
         return self.merge(states if starts else [state, *states])
 
 
-def _in_order(fold: Term, loops: Loops) -> bool:
+def in_order(fold: Term, loops: Loops) -> bool:
     """Whether each lane meets the positions that the fold carries in rising order."""
     walked = [var for split in loops for var in split.vars]
     position = flatten(tuple(map(Index.of, walked)), [var.extent for var in walked])
@@ -318,7 +318,7 @@ class NestEvaluator(Evaluator):
         updates = []
         for total, values in zip(totals, known, strict=False):
             elements = [tuple(value[arg] for arg in total.fold.args) for value in values]
-            ordered = _in_order(total.fold, loops)
+            ordered = in_order(total.fold, loops)
             around, m.source = m.source, total.fold.source
             updates.append(total.added(list(zip(elements, counts, strict=True)), ordered, chained))
             m.source = around

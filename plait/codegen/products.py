@@ -14,7 +14,7 @@ from plait.codegen.engines import ENGINES, Engine
 from plait.codegen.loops import NestEvaluator
 from plait.codegen.machine import Machine, lane_index, lane_of
 from plait.codegen.memory import Tensor
-from plait.codegen.panels import CHUNK, Axis, Operand, Panel, runs_along
+from plait.codegen.panels import CHUNK, Axis, Divide, Operand, Panel, runs_along
 from plait.codegen.statements import Value
 from plait.codegen.terms import Env
 from plait.codegen.totals import Totals
@@ -66,6 +66,11 @@ class Product(NestEvaluator):
         share = ceil_div(depth.tiles, depth.chunk.extent)
         return env[depth.chunk] * share, share
 
+    def is_needed(self, rows: Axis, height: int, columns: Axis, width: int) -> Value:
+        """Whether a tile holds any element of the triangle, if only that is wanted."""
+        slope = self.tiling.slope
+        return self.m.nonnegative((columns.start - rows.start) * slope + ((width if slope > 0 else height) - 1))
+
     def provide(self, fold: Term, env: Env, state: State) -> None:
         self.results[self._key(fold, env)] = self.m.scopes[-1], state
 
@@ -111,6 +116,10 @@ class TiledProduct(Product):
 
     def engine(self, rows: Split, columns: Split) -> Engine:
         return ENGINES[self.tiling.engine](self.m, rows, columns, self.tiling.dtype, self.tiling.parts)
+
+    def divide(self, engine: Engine) -> Divide | None:
+        """How a right operand is split."""
+        return engine.split if self.tiling.parts > 1 else None
 
     def panel(self, engine: Engine, value: Term, rows: Split, depth: Split) -> Panel:
         """A panel that has no place yet."""
@@ -161,7 +170,12 @@ class TiledProduct(Product):
             ptx.instruction(self.m, f"cp.async.{action}")
 
     def run(self, group: Index) -> None:
-        m, tiling, (env, rows, columns) = self.m, self.tiling, self.enter(group)
+        env, rows, columns = self.enter(group)
+        with self.m.when(self.is_needed(rows, rows.split.tile, columns, columns.split.tile)):
+            self._multiply(env, rows, columns)
+
+    def _multiply(self, env: Env, rows: Axis, columns: Axis) -> None:
+        m, tiling = self.m, self.tiling
         (depth,), engine = self.schedule.inner[tiling.fold], self.engine(rows.split, columns.split)
         sides = list(zip(tiling.operands, (rows, columns), strict=True))
         panels = [self.panel(engine, value, axis.split, depth) for value, axis in sides]
@@ -172,7 +186,7 @@ class TiledProduct(Product):
         first, count = self.stretch(depth, env)
 
         def operand(value: Term, axis: Axis, panel: Panel) -> Operand:
-            divide = engine.split if tiling.parts > 1 and axis is columns else None
+            divide = self.divide(engine) if axis is columns else None
             return Operand(
                 self, value, env, panel, lambda tile: (axis, Axis(depth, (first + tile) * depth.tile)), divide
             )

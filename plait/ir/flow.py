@@ -78,4 +78,4 @@ def mapped(flow: Flow, leaf: Callable[[Any], Any], tensor: Callable[[Any], Any] 
             fields["swaps"] = tuple((tensor(first), tensor(second)) for first, second in fields["swaps"])
         return type(step)(**fields)
 
-    return tuple(map(change, flow))
+    return tuple(change(step) for step in flow)

@@ -1,4 +1,4 @@
-"""Primitives that passes add to say where a value lies in memory."""
+"""Primitives that passes add to say where a value lies in memory, or that it need not."""
 
 import hashlib
 from dataclasses import dataclass, field
@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plait.ir.node import Counters
-from plait.ir.primitives import Input, Update
+from plait.ir.primitives import Contraction, Input, Reduce, Update
 
 
 @dataclass(frozen=True)
@@ -38,3 +38,17 @@ class Blank(Input):
 @dataclass(frozen=True)
 class Patch(Update):
     """An update that takes over the memory of its base, and writes only its value."""
+
+
+@dataclass(frozen=True)
+class StreamedReduce(Reduce):
+    """A reduction that takes the wide product under it a tile at a time."""
+
+
+@dataclass(frozen=True)
+class UpperProduct(Contraction):
+    """A product of which nothing uses what lies below the diagonal of the last two axes."""
+
+    @property
+    def label(self) -> str:
+        return "triangle"

@@ -82,9 +82,9 @@ class Tiling:
     """A CPU's "vectors", or a GPU's "fma", "mma" or "wgmma"."""
     fold: Term
     operands: tuple[Term, ...]
-    """The left and the right, or for attention the queries, keys and values."""
+    """The left and the right, or where a product is streamed, the queries, the keys and for attention the values."""
     scoring: Term | None = None
-    """For attention, the product of the queries and keys."""
+    """The product of the queries and keys, if the fold streams one."""
     parts: int = 1
     """2 if float32 is split for tensor cores, or if a CPU computes its left operand in vectors first."""
     stages: int = 1
@@ -93,13 +93,15 @@ class Tiling:
     """Whether a CPU finds its right operand laid out as panels already."""
     room: int = 0
     """Bytes of local memory that the totals may take, once the operands are done with."""
+    slope: int = 0
+    """If it is 1 or -1, only the elements are needed at which `slope * (column - row)` is not negative."""
 
     @property
     def dtype(self) -> DType:
         return self.operands[0].dtype
 
     def copies(self, head: Split) -> tuple[int, int, int]:
-        """For attention, the panels of queries, keys and values. Either the head or the keys pass in stages."""
+        """For a streamed product, the panels of queries, keys and values. The head or the keys pass in stages."""
         queries, values = (self.stages, 1) if head.tiles > 1 else (1, self.stages)
         return queries, self.stages * self.parts, values * self.parts
 

@@ -10,10 +10,21 @@ from plait.ir.formula import volume
 from plait.ir.index import Index, Point, Var
 from plait.ir.node import Node, Routine
 from plait.ir.options import GroupLimits
-from plait.ir.primitives import Cast, Concatenate, Reduce, Update
+from plait.ir.primitives import Cast, Concatenate, Elementwise, Reduce, Update
+from plait.ir.routines import Scan
 from plait.ir.schedule import ceil_div
 from plait.passes import halos
-from plait.passes.costs import SHORT, TINY, Cone, folded, is_padding, is_wide_product, length_of, under_view
+from plait.passes.costs import (
+    SHORT,
+    TINY,
+    Cone,
+    folded,
+    is_padding,
+    is_wide_product,
+    length_of,
+    sets_schedule,
+    under_view,
+)
 from plait.passes.drafts import Draft, Halo, Site
 from plait.passes.profiles import SECTOR, Profile
 from plait.passes.sites import free_in, fresh_point, is_border
@@ -56,9 +67,9 @@ class Admission:
 
     def plan(self, node: Node, draft: Draft, sites: Collection[Site], stored: bool = False) -> Plan | str:
         """How `draft` would compute `node` at `sites`, or why it should not. Nothing is changed."""
-        if draft.alone or isinstance(node.op, Routine):
+        if (draft.alone and (stored or not _feeds_scan(node, draft, sites))) or isinstance(node.op, Routine):
             return f"a {folded(next(iter(draft.stores)) if draft.alone else node).op.label} stands alone"
-        if draft.patch and is_wide_product(node):
+        if draft.patch and sets_schedule(node):
             return "a wide product sets its own schedule"
         if isinstance(node.op, Cast) and node.dtype == node.args[0].dtype:
             return "it is a copy, made for its layout or to outlast an update"
@@ -75,12 +86,8 @@ class Admission:
         if draft.product and all(len(site.context) > 1 for site in sites):
             if is_padding(node) and len(points) == 1:
                 return Plan(draft.rows)
-            if (
-                is_wide_product(node)
-                and draft.unscored
-                and len(sites) == 1
-                and next(iter(sites)).context == draft.unscored
-            ):
+            is_streamed = draft.unscored and [site.context for site in sites] == [draft.unscored]
+            if is_streamed and (is_wide_product(node) or _narrows_product(node)):
                 return Plan(draft.rows)
         repeats = sum(max(self._count(node, draft, s) for s in sites if s.point == p) for p in points) - node.size
         if length_of(node) <= TINY and repeats <= 0 and len(points) == 1 and not _narrows_product(node):
@@ -119,7 +126,8 @@ class Admission:
         if draft.halos:
             return "a stencil holds no long reduction"
         spare = frozenset().union(*(_spare(draft, site) for site in sites))
-        if draft.product or (is_wide_product(reduction) and (draft.folds or spare or used != set(draft.rows))):
+        has_others = draft.folds and folded(reduction) not in draft.components
+        if draft.product or (sets_schedule(reduction) and (has_others or spare or used != set(draft.rows))):
             return "a wide product sets its own schedule"
         if all(_is_in_rows(draft, site) for site in sites):
             rows = tuple(var for var in draft.rows if var in used or var not in spare)
@@ -157,11 +165,10 @@ class Admission:
     def fills_device(self, rows: Collection[Var], work: int, reduction: Node | None = None) -> bool:
         """Whether one work-group for each row beats a second kernel that reads the data again."""
         groups, nbytes, profile = float(volume(rows)), 8 * work, self.profile
-        if reduction is not None and isinstance(op := folded(reduction).op, Reduce) and length_of(reduction) > SHORT:
-            after = math.prod(reduction.shape[op.axes[-1] + 1 :])
+        if reduction is not None and (after := _columns_of(reduction)) > 1 and length_of(reduction) > SHORT:
             # Columns are taken several at a time, and are read again unless they stay in registers.
             abreast, passes = (SECTOR // 4, 1) if profile.holds_columns(length_of(reduction)) else (32, 2)
-            groups, nbytes = groups / min(after, abreast), nbytes * (passes if after > 1 else 1)
+            groups, nbytes = groups / min(after, abreast), nbytes * passes
         return profile.moving_with(groups, nbytes) <= 2 * profile.launch + profile.moving(12 * work)
 
     def _tile(self, node: Node, draft: Draft, sites: Collection[Site]) -> Plan | None:
@@ -181,6 +188,8 @@ class Admission:
         work = max(draft.work, reduction.size * length_of(reduction) if reduction else 0)
         waves = max(volume(rows) / profile.target.compute_units / (1 if profile.target.is_cpu else 4), 1)
         seconds = waves * 4 * work / volume(rows) / profile.lone_bandwidth
+        if reduction and (after := _columns_of(reduction)) > 1:  # A work-group uses little of what its column fetches.
+            seconds = max(seconds, profile.moving(work * min(4 * after, SECTOR)))
         held = sum(tile.size * max(tile.dtype.itemsize, 4) for tile in (node, *draft.tiles)) / volume(rows)
         # Tensor cores run a wide product in less time than its launch takes.
         patience = 0.5 if reduction and is_wide_product(reduction) and profile.target.tensor_cores else 2
@@ -209,6 +218,18 @@ class Admission:
         again += profile.moving((len(plans) - 1) * cone.nbytes)
         once = profile.moving((len(plans) + (not stored_for_free)) * node.spec.nbytes)
         return again <= once + (0 if stored_for_free else profile.launch)
+
+
+def _columns_of(reduction: Node) -> int:
+    """How many of its results lie side by side in its operand."""
+    op = folded(reduction).op
+    return math.prod(reduction.shape[op.axes[-1] + 1 :]) if isinstance(op, Reduce) else 1
+
+
+def _feeds_scan(node: Node, draft: Draft, sites: Collection[Site]) -> bool:
+    """Whether it is elementwise work of which a scan needs each element once, and so can do as it loads."""
+    is_scan = isinstance(next(iter(draft.stores)).op, Scan) and isinstance(node.op, Elementwise | Cast)
+    return is_scan and len(sites) == 1 and volume(free_in(next(iter(sites)).point)) <= node.size
 
 
 def _widens_work(node: Node) -> bool:

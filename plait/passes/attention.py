@@ -3,16 +3,16 @@
 from typing import cast
 
 from plait.ir import build
-from plait.ir.graph import post_order
 from plait.ir.index import axes_of
 from plait.ir.node import Node
-from plait.ir.primitives import Cast, Contraction, Elementwise, SoftmaxProduct, View
-from plait.ir.spec import FLOAT32, Shape, is_float, is_half, wide_dtype
+from plait.ir.primitives import Contraction, Elementwise, SoftmaxProduct, View
+from plait.ir.spec import DType, Shape, is_float, is_half, wide_dtype
 from plait.passes.attention_tiles import should_stream
 from plait.passes.costs import is_wide_product, length_of
 from plait.passes.rewrite import Context, Rule, rule
 from plait.passes.simplify import name_of
 from plait.passes.sites import Read, free_in, fresh_point, reads
+from plait.passes.streaming import chain
 from plait.passes.substitute import operands_of, reduced, uncast
 
 RULES: list[Rule] = []
@@ -33,35 +33,32 @@ def _is_total(total: Read, weight: Read, product: Read) -> bool:
     return summand is not None and uncast(summand) == uncast(weight)
 
 
-def _chain(scores: Node) -> list[Node]:
-    """The nodes as large as the scores, from their product on."""
-
-    def operands(node: Node) -> list[Node]:
-        follows = isinstance(node.op, Elementwise | View | Cast)
-        return [arg for arg in node.args if follows and arg.size == scores.size]
-
-    return post_order([scores], operands)
-
-
-def _widened(scores: Node) -> Node:
-    """The scores without the roundings to 16 bits on their way."""
-    wide: dict[Node, Node] = {}
+def _widened(scores: Node, product: Node, dtype: DType) -> Node:
+    """The scores without the roundings to 16 bits on their way. One engine takes both products, in `dtype`."""
+    first = Node(product.op, *(build.cast(arg, dtype) for arg in product.args), source=product.source)
+    wide = {product: build.cast(first, wide_dtype(product.dtype))}
 
     def widen(node: Node) -> Node:
-        return wide.get(node) or (build.cast(node, FLOAT32) if is_half(node.dtype) else node)
+        return build.cast(wide.get(node, node), wide_dtype(node.dtype))
 
-    for node in _chain(scores):
-        if is_half(node.dtype) and (isinstance(node.op, Contraction | View) or name_of(node) in _WIDENED):
+    for node in chain(scores):
+        if is_half(node.dtype) and (isinstance(node.op, View) or name_of(node) in _WIDENED):
             wide[node] = Node(node.op, *map(widen, node.args), source=node.source)
+        elif node is not product and not wide.keys().isdisjoint(node.args):
+            args = (build.cast(wide.get(arg, arg), arg.dtype) for arg in node.args)
+            wide[node] = Node(node.op, *args, source=node.source)
     return widen(scores)
 
 
 def _attend(product: Read, side: int, scores: Read | None, context: Context) -> Node | None:
     node, op = product[0], cast(Contraction, product[0].op)
     labels, values = ((op.left, op.right)[side], (op.left, op.right)[1 - side]), node.args[1 - side]
-    products = [n for n in _chain(scores[0]) if is_wide_product(n)] if scores else []
+    products = [n for n in chain(scores[0]) if is_wide_product(n)] if scores else []
     summed = [label for label in labels[0] if label not in op.result]
     if not scores or len(products) != 1 or not is_wide_product(node):
+        return None
+    wide = wide_dtype(node.dtype)
+    if not is_float(products[0].dtype) or products[0].dtype.itemsize > wide.itemsize:
         return None
     width = node.size * length_of(node) // node.args[side].size
     if not should_stream(length_of(products[0]), width, node.args[side].spec, context.profile):
@@ -73,8 +70,8 @@ def _attend(product: Read, side: int, scores: Read | None, context: Context) -> 
     names = {var: axis for label, axis in zip(labels[0], axes_of(shape), strict=True) for var in at[label].free}
     if any(at[label].atom is None and at[label].terms for label in labels[0]):
         return None
-    left = build.view(_widened(scores[0]), shape, tuple(index.substitute(names) for index in scores[1]))
-    wide = wide_dtype(node.dtype)
+    point = tuple(index.substitute(names) for index in scores[1])
+    left = build.view(_widened(scores[0], products[0], wide), shape, point)
     operands = build.cast(left, wide), build.cast(values, wide)
     return build.cast(Node(SoftmaxProduct(*labels, op.result), *operands, source=node.source), node.dtype)
 

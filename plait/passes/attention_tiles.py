@@ -1,4 +1,4 @@
-"""Sizes the tiles of streaming attention. Its rows are the queries, its depth the keys, and its columns the values'."""
+"""Sizes the tiles of a streamed product. Its rows are the queries, its depth the keys, and any columns the values'."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from plait.ir.spec import Spec, is_half
 from plait.passes.engine_tiles import engines
 from plait.passes.product_tiles import Shape, register_tile, stretches
 from plait.passes.profiles import REGISTER_FILE, Profile
+from plait.passes.sizing import rounds
 
 _BLOCKS = {
     "fma": ((16, 8), (8, 4, 2), (64, 32, 16)),
@@ -20,7 +21,7 @@ _BLOCKS = {
 """The work-items down a block of queries, the rows that each holds, and the keys in a tile."""
 _WIDTHS = (256, 128, 64, 32)
 """The most columns that a work-group takes. Each that shares the queries computes the scores again."""
-_MOST_STORED = 1 << 30
+MOST_STORED = 1 << 30
 _KEYS_IN_CACHE = 128
 _LONGEST_IN_CACHE = 4096
 """The longest queries, and the most columns, that a CPU's work-item holds: a megabyte of each."""
@@ -38,18 +39,41 @@ def should_stream(head: int, width: int, scores: Spec, profile: Profile) -> bool
     if profile.target.is_cpu:
         return head <= _LONGEST_IN_CACHE
     widest = _WIDTHS[bool(profile.target.tensor_cores) and not is_half(scores.dtype)]
-    return width <= widest or scores.nbytes > _MOST_STORED
+    return width <= widest or scores.nbytes > MOST_STORED
 
 
-def schedule(tiling: Tiling, shape: Shape, head: Split, profile: Profile, fast_math: bool) -> Schedule | None:
+def schedule(
+    tiling: Tiling, shape: Shape, head: Split, profile: Profile, fast_math: bool
+) -> tuple[Schedule, int] | None:
+    """The schedule, and how many chunks to cut the keys into."""
     if profile.target.is_cpu:
-        return _in_cache(tiling, shape, head, profile)
+        return (plan := _in_cache(tiling, shape, head, profile)), _chunks(plan, profile)
     choices = [
         choice
         for engine, parts, rate in engines(tiling.dtype, profile, fast_math)
         for choice in _choices(replace(tiling, engine=engine, parts=parts), shape, head, rate, profile)
     ]
-    return sorted(choices, key=lambda choice: choice[0])[profile.choice % len(choices)][1] if choices else None
+    if not choices:
+        return None
+    _, plan = sorted(choices, key=lambda choice: choice[0])[profile.choice % len(choices)]
+    return plan, _chunks(plan, profile)
+
+
+def _chunks(plan: Schedule, profile: Profile) -> int:
+    """Those that fill the device in the fewest trips, and keep a sum's chain short. Attention has one."""
+    assert plan.tiling
+    if plan.rows[-1].vars:
+        return 1
+    tiles, slots = (
+        plan.inner[plan.tiling.fold][0].tiles,
+        profile.target.compute_units * (256 // max(plan.group_size, 128)),
+    )
+    least = ceil_div(tiles, _LONGEST_CHAIN) if rounds(plan.tiling.fold) else 1
+
+    def trips(chunks: int) -> int:
+        return ceil_div(plan.groups * chunks, slots) * (ceil_div(tiles, chunks) + 1) + 4 * (chunks > 1)
+
+    return min(range(least, max(min(tiles, slots), least) + 1), key=trips)
 
 
 def _in_cache(tiling: Tiling, shape: Shape, head: Split, profile: Profile) -> Schedule:
@@ -85,14 +109,18 @@ def _choices(
     fold, scoring, engine, itemsize = tiling.fold, tiling.scoring, tiling.engine, tiling.dtype.itemsize
     across, lanes = (8, 16 // max(itemsize, 4)) if engine == "fma" else (4, 2)
     granule = across * lanes if engine == "fma" else 16
-    widths = {stretches(ceil_div(shape.sizes[2], granule), most // granule) * granule for most in _WIDTHS}
+    widths = (
+        {stretches(ceil_div(shape.sizes[2], granule), most // granule) * granule for most in _WIDTHS}
+        if shape.columns
+        else {0}
+    )
     room = profile.panel_bytes if profile.target.tensor_cores else profile.target.local_bytes * 7 // 8
     for (staged, head), width, down, unroll, span in itertools.product(
         _heads(tiling, whole), sorted(widths), *_BLOCKS[engine]
     ):
         rows, own = Split(shape.rows, 1, unroll, down, across), min(lanes, span // across)
         keys = Split(shape.depth, own, span // across // own, across)
-        columns = Split(shape.columns, lanes, width // (across * lanes), across)
+        columns = Split(shape.columns, lanes, width // (across * lanes), across) if width else Split((), threads=across)
         words = unroll * (span + width) // across * max(itemsize // 4, 1) * tiling.parts
         # Split operands wait in registers on their way.
         words += (tiling.parts > 1 and head.tiles == 1) * span * (head.tile + width) // (down * across)
@@ -100,7 +128,13 @@ def _choices(
         if held > room or words > profile.registers + 32 or down * across > profile.target.max_work_group:
             continue
         plan = shape.schedule(staged, rows, columns, {fold: (keys,), scoring: (head,)})
-        scores = plan.groups * rows.tile * keys.tiles * span / min(plan.groups / profile.target.compute_units, 1)
+        scores = (
+            plan.groups
+            * rows.tile
+            * keys.tiles
+            * span
+            / min(plan.groups * _chunks(plan, profile) / profile.target.compute_units, 1)
+        )
         each = (head.tiles * head.tile * (_REFETCHING if head.tiles > 1 else 1) + width) / rate + _SOFTMAX
         # Warps that take their softmax overlap only with others on the unit that multiply.
         resident = min(REGISTER_FILE // ((words + _SPARE_REGISTERS) * plan.group_size), room // held)

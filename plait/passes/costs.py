@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from plait.ir.elementwise import OPERATIONS
 from plait.ir.graph import Graph
 from plait.ir.node import Node, Routine
-from plait.ir.placed import Patch
+from plait.ir.placed import Patch, StreamedReduce
 from plait.ir.primitives import (
     Cast,
     Concatenate,
@@ -77,6 +77,11 @@ def is_wide_product(node: Node) -> bool:
     if not isinstance(node.op, Contraction) or length_of(node) <= TINY or is_ragged(node):
         return False
     return node.size * length_of(node) > SHORT // 2 * max(arg.size for arg in node.args)
+
+
+def sets_schedule(node: Node) -> bool:
+    """Whether the node's kernel multiplies tiles, and so holds no other long reduction."""
+    return is_wide_product(node) or isinstance(folded(node).op, StreamedReduce)
 
 
 @dataclass(frozen=True)

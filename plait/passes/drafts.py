@@ -6,8 +6,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from plait.ir.formula import volume
 from plait.ir.index import Point, Var
 from plait.ir.node import Node
+from plait.passes.costs import TINY, length_of
 
 Context = tuple[frozenset[Var], ...]
 """The variables of the loops around a value, the outermost first."""
@@ -64,7 +66,7 @@ class Draft:
     time: int = 0
     """Drafts run in the order of their times, which patches divide."""
     unscored: Context = ()
-    """While it holds attention that lacks the product of queries and keys: the loops around the scores."""
+    """While it holds attention, or a streamed reduction, that lacks its product: the loops around the scores."""
     readers: set[Draft] = field(default_factory=set)
     writers: set[Draft] = field(default_factory=set)
     height: int = 0
@@ -75,6 +77,13 @@ class Draft:
         """The long folds that `node` stays inside at these sites. It is hoisted out of those that it ignores."""
         stays = any(index.free & level for point, context in sites for index in point for level in context[1:])
         return self.nesting.get(node, 0) if stays else 0
+
+    def is_only_for(self, fold: Node) -> bool:
+        """Whether its rows are those of this reduction, and it holds no other."""
+        others = any(length_of(node) > TINY for node in self.components if node is not fold)
+        return (
+            not (others or self.tiles or self.whole_rows) and volume(self.rows) * length_of(fold) == fold.args[0].size
+        )
 
     def current(self) -> Draft:
         """The draft that this one has become part of."""

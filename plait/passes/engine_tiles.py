@@ -146,7 +146,8 @@ def _seconds(choice: _Choice, chunks: int, rate: float, epilogue: float, profile
     steps, totals = ceil_div(depth.tiles, chunks), rows.tile * columns.tile
     step = math.hypot(totals * depth.tile / rate, copied / _COPIED_BYTES + passed / _PASSED_ELEMENTS) / profile.rate
     ending = totals * (4 / _EPILOGUE_BYTES if chunks > 1 else epilogue) / profile.rate
-    each = ceil_div(plan.groups * chunks, profile.target.compute_units)
+    share = min(1 + max(rows.tile, columns.tile) / rows.extent, 2) / 2 if plan.tiling.slope else 1
+    each = math.ceil(share * plan.groups * chunks / profile.target.compute_units)
     # A work-group waits for memory on each step, and only the others on its unit can fill that time.
     wait = profile.latency * (2 if passed else 0.15 + 1 / max(plan.tiling.stages - 2, 1))
     waves = ceil_div(each, resident)

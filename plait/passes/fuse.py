@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from plait.ir.build import is_reshape, through_views
@@ -16,7 +17,7 @@ from plait.ir.graph import Graph, post_order
 from plait.ir.index import Point, axes_of
 from plait.ir.node import Node, Routine
 from plait.ir.options import GroupLimits
-from plait.ir.placed import Patch
+from plait.ir.placed import Patch, StreamedReduce
 from plait.ir.primitives import Cast, Input, Iota, Literal, Result, SoftmaxProduct, View
 from plait.ir.regions import Region
 from plait.passes import halos
@@ -43,12 +44,25 @@ class Partition:
 
 
 def fuse(graph: Graph, profile: Profile, limits: GroupLimits) -> Partition:
-    return _Fuser(graph, Admission(profile, limits, cones(graph))).run()
+    admission = Admission(profile, limits, cones(graph))
+    partition = _Fuser(graph, admission).run()
+    cuts = {node for draft in partition.drafts for node in _summands_of_stencils(draft)}
+    return _Fuser(graph, admission, cuts).run() if cuts else partition
+
+
+def _summands_of_stencils(draft: Draft) -> list[Node]:
+    """What a draft reduces, if a stencil could store that in place of more tensors that only the draft reads."""
+    passed = [
+        node for w in draft.writers if w.halos and w.readers == {draft} for node in w.stores if node in draft.reads
+    ]
+    long = [node for node in draft.components if length_of(node) > TINY] if passed else []
+    summands = [under_view(node.args[0]) for node in long]
+    return summands if sum(n.spec.nbytes for n in summands) < sum(n.spec.nbytes for n in passed) else []
 
 
 class _Fuser:
-    def __init__(self, graph: Graph, admission: Admission) -> None:
-        self.graph, self.admission = graph, admission
+    def __init__(self, graph: Graph, admission: Admission, cuts: Collection[Node] = ()) -> None:
+        self.graph, self.admission, self.cuts = graph, admission, cuts
         self.needs: dict[Node, Needs] = defaultdict(lambda: defaultdict(dict))
         self.homes: dict[Node, Draft] = {}
         self.results: dict[Node, None] = {}
@@ -108,6 +122,8 @@ class _Fuser:
             return self._store(node, needs, "prepare", "it depends on constants alone, so it is computed once")
         stage = "run" if node in self.results or all(draft.stage == "run" for draft in needs) else "prepare"
         reason = "it is a result"
+        if node in self.cuts and node not in self.results:
+            return self._hand_over(node, self._start(node, stage), needs, "a stencil holds no long reduction")
         if node not in self.results:
             plans = {draft: self.admission.plan(node, draft, sites) for draft, sites in needs.items()}
             accepted = {draft: plan for draft, plan in plans.items() if isinstance(plan, Plan)}
@@ -210,7 +226,7 @@ class _Fuser:
         """Make `node` a component of `draft`, and note what that needs in turn."""
         draft.components[folded(node)] = None
         draft.operands.discard(node)
-        draft.rows, draft.alone = plan.rows, isinstance(node.op, Routine)
+        draft.rows, draft.alone = plan.rows, draft.alone or isinstance(node.op, Routine)
         draft.whole_rows |= plan.whole_rows
         if plan.tile is not None:
             draft.tiles[node] = plan.tile
@@ -233,6 +249,8 @@ class _Fuser:
                 # The scores serve every column of the values.
                 draft.unscored = tuple(level & free_in(operands[0][1]) for level in context)
                 self._need(*operands.pop(0), draft, draft.unscored)
+            elif isinstance(node.op, StreamedReduce) and draft.is_only_for(node) and len(sites) == 1:
+                draft.product, draft.unscored = True, context
             elif long:
                 draft.unscored = ()
             # A gather's indices are needed here, though its source carries them further down.

@@ -59,7 +59,7 @@ class Grouping:
             nests = divide(formula, profile, self.limits.max_outputs)
         elif draft.halos:
             nests = [Nest(formula, stencils.schedule(formula, profile))]
-        elif product := products.schedule(formula, profile, self.fast_math, self.constants(draft)):
+        elif product := products.schedule(formula, draft, profile, self.fast_math, self.constants(draft)):
             plan, chunks = product
             if plan.tiling and plan.tiling.is_packed:
                 filling, formula, plan = pack(formula, plan, profile)

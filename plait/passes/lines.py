@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from plait.ir.formula import Formula, Term, term
+from plait.ir.formula import Formula, Term, term, walk
 from plait.ir.index import Data, Index, Point, Var, flatten, unflatten
 from plait.ir.node import Node
 from plait.ir.primitives import Input, Literal
@@ -58,8 +58,11 @@ def as_lines(element: Term, own: Shape, shape: Shape, axis: int, columns: int = 
         others = unflatten(line, across)
         point: Point = (*others[:axis], k, *others[axis:], *unflatten(column, shape[edge:]))
         values = {var: index for general, index in zip(fresh_point(own), point, strict=True) for var in general.free}
-        index = tuple(part.substitute(values) for part in element.index)
-        return term(element.kind, element.dtype, index=index, param=element.param)
+        moved: dict[Term, Term] = {}
+        for old in walk([element]):
+            index = tuple(part.substitute(values) for part in old.index)
+            moved[old] = term(old.kind, old.dtype, *map(moved.__getitem__, old.args), index=index, param=old.param)
+        return moved[element]
 
     return Lines((math.prod(across), shape[axis], math.prod(shape[edge:])), at)
 

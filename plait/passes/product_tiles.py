@@ -25,17 +25,21 @@ class Shape(NamedTuple):
     rows: Run
     columns: Run
     depth: Run
+    slope: int = 0
+    """As a tiling's."""
 
     @property
     def sizes(self) -> tuple[int, ...]:
-        return tuple(map(volume, self))
+        return tuple(map(volume, self[:4]))
 
     def swapped(self) -> Shape:
-        return self._replace(rows=self.columns, columns=self.rows)
+        return self._replace(rows=self.columns, columns=self.rows, slope=-self.slope)
 
     def schedule(self, tiling: Tiling, rows: Split, columns: Split, inner: dict[Term, Loops]) -> Schedule:
         loops = (Split(self.batch),) * bool(self.batch) + (rows, columns)
-        return Schedule("contraction", rows.threads * columns.threads, loops, inner, tiling=tiling)
+        return Schedule(
+            "contraction", rows.threads * columns.threads, loops, inner, tiling=replace(tiling, slope=self.slope)
+        )
 
 
 def register_tile(dtype: DType, width: int, height: int, profile: Profile) -> tuple[int, int, int]:

@@ -1,4 +1,4 @@
-"""Recognises the formulas that are one matrix product, or attention, and names their sides."""
+"""Recognises the formulas that are one matrix product, or a fold that streams one, and names their sides."""
 
 from __future__ import annotations
 
@@ -9,11 +9,13 @@ from plait.ir.formula import Formula, Term, inside, volume, walk
 from plait.ir.graph import post_order
 from plait.ir.index import Var
 from plait.ir.node import Node
+from plait.ir.placed import StreamedReduce, UpperProduct
 from plait.ir.schedule import Schedule, Split, Tiling
 from plait.ir.spec import FLOAT32, DType, is_half
 from plait.passes import attention_tiles
 from plait.passes.accesses import Run, accesses, heaviest, instructions, nested
 from plait.passes.costs import SHORT, TINY
+from plait.passes.drafts import Draft
 from plait.passes.engine_tiles import on_gpu
 from plait.passes.product_tiles import Shape, in_cache
 from plait.passes.profiles import Profile
@@ -46,7 +48,7 @@ def _is_rounded(fold: Term, formula: Formula, dtype: DType) -> bool:
 
 
 def schedule(
-    formula: Formula, profile: Profile, fast_math: bool, constants: Collection[Node]
+    formula: Formula, draft: Draft, profile: Profile, fast_math: bool, constants: Collection[Node]
 ) -> tuple[Schedule, int] | None:
     """If the formula is one wide product, its schedule and how many chunks to cut the summed axis into."""
     long = [binder for binder in formula.outermost if is_long(binder)]
@@ -55,9 +57,11 @@ def schedule(
     (fold,) = long
     deeper = [binder for binder in nested(fold) if is_long(binder)]
     left, right = fold.args[0], fold.args[-1]
-    if fold.param != ("attend" if deeper else "dot") or not set(formula.rows) <= fold.free:
+    is_streamed = any(isinstance(node.op, StreamedReduce) for node in draft.components) and bool(deeper)
+    if not (is_streamed or fold.param == ("attend" if deeper else "dot")) or not set(formula.rows) <= fold.free:
         return None
-    rows, columns = ([v for v in formula.rows if v not in other.free] for other in (right, left))
+    sides = ([v for v in formula.rows if v not in other.free] for other in (right, left))
+    rows, columns = (list(formula.rows), []) if is_streamed else sides
     shape = Shape(
         tuple(var for var in formula.rows if var not in (*rows, *columns)),
         _in_memory_order(rows, walk([left])),
@@ -65,13 +69,21 @@ def schedule(
         _in_memory_order(fold.vars, inside(fold)),
     )
     if deeper:
-        found = _attention(formula, fold, deeper, shape, profile, fast_math)
+        found = _streamed(formula, fold, deeper, shape, profile, fast_math)
     else:
-        found = _product(formula, fold, shape, profile, fast_math, constants)
+        is_upper = any(isinstance(node.op, UpperProduct) for node in draft.components)
+        found = _product(
+            formula, fold, shape._replace(slope=_slope(shape, formula) * is_upper), profile, fast_math, constants
+        )
     if found is None:
         return None
     short = {b: (Split(b.vars, unroll=volume(b.vars)),) * bool(b.vars) for b in formula.of_kind("fold")}
     return replace(found[0], inner={**short, **found[0].inner}), found[1]
+
+
+def _slope(shape: Shape, formula: Formula) -> int:
+    """1 if the columns are the result's last axis, and else -1."""
+    return 1 if shape.columns == formula.rows[-1:] else -1
 
 
 def _is_worth_tiling(fold: Term, shape: Shape, profile: Profile) -> bool:
@@ -115,21 +127,20 @@ def _product(
     return on_gpu(formula, tiling, shape, profile, fast)
 
 
-def _attention(
+def _streamed(
     formula: Formula, fold: Term, deeper: list[Term], shape: Shape, profile: Profile, fast_math: bool
 ) -> tuple[Schedule, int] | None:
-    scoring, values = deeper[0], fold.args[2]
-    if len(deeper) > 1 or scoring.param != "dot" or any(map(is_long, nested(scoring))) or scoring in values.binders:
+    scoring, values = deeper[0], fold.args[2:] if fold.param == "attend" else ()
+    if len(deeper) > 1 or scoring.param != "dot" or any(map(is_long, nested(scoring))) or scoring in walk(values):
         return None
     query, key = scoring.args if scoring.args[0].free.isdisjoint(fold.vars) else scoring.args[::-1]
     # A variable that the keys have, and the values lack, is part of the batch.
     shared = tuple(var for var in shape.rows if var in key.free)
     shape = shape._replace(batch=shape.batch + shared, rows=tuple(var for var in shape.rows if var not in shared))
     head = Split(_in_memory_order(scoring.vars, inside(scoring)))
-    if not shape.rows or not shape.columns or not query.free.isdisjoint(fold.vars):
+    if not shape.rows or bool(values) != bool(shape.columns) or not query.free.isdisjoint(fold.vars):
         return None
-    # The weights are rounded to the operands' type, which a wider result would show.
-    narrow = _narrowed(wide := (query, key, values))
-    tiling = Tiling("vectors", fold, narrow if _is_rounded(fold, formula, narrow[0].dtype) else wide, scoring=scoring)
-    plan = attention_tiles.schedule(tiling, shape, head, profile, fast_math)
-    return (plan, 1) if plan else None
+    # Attention's weights are rounded to the operands' type, which a wider result would show.
+    narrow = _narrowed(wide := (query, key, *values))
+    operands = narrow if not values or _is_rounded(fold, formula, narrow[0].dtype) else wide
+    return attention_tiles.schedule(Tiling("vectors", fold, operands, scoring=scoring), shape, head, profile, fast_math)

@@ -19,6 +19,7 @@ from plait.passes.costs import SHORT, length_of
 from plait.passes.rewrite import Context, Rule, rule
 from plait.passes.simplify import name_of, uniform_value
 from plait.passes.sites import Read, fresh_point, reads
+from plait.passes.streaming import product_under
 
 RULES: list[Rule] = []
 SHARING_RULES: list[Rule] = []
@@ -76,7 +77,7 @@ def _stays_close(node: Node, context: Context) -> bool:
     length = operand.size // max(node.size, 1)
     if length <= SHORT or profile.moving_with(1, operand.spec.nbytes) < profile.launch:
         return True
-    if _is_pairwise(operand):
+    if _is_pairwise(operand) or (context.used_once(operand) and product_under(operand, profile)):
         return False
     last = max(axis for axis, extent in enumerate(operand.shape) if extent > 1)
     along_memory = last in cast(Reduce, node.op).axes

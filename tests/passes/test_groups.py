@@ -155,3 +155,22 @@ def test_loops_and_updates_are_tuned(function, monkeypatch):
     x = np.random.default_rng(0).integers(99, size=(1100, 1100)).astype(np.float32)
     np.testing.assert_equal(jit(function, tune=1)(x.copy()), jit(function)(x.copy()))
     assert len({launch.kernel for program in timed for launch in program.run}) > 4
+
+
+@both
+def test_a_scan_does_elementwise_work_as_it_loads(target):
+    assert len(lowered(lambda x, y: np.cumsum(np.exp(x) * y[0] > 1, 1), *[(5000, 300)] * 2, target=target).kernels) == 1
+
+
+def similarity(a, b):
+    def blurred(x):
+        x = x[:-2] + x[1:-1] + x[2:]
+        return x[:, :-2] + x[:, 1:-1] + x[:, 2:]
+
+    return (blurred(a * b) - blurred(a) * blurred(b) + blurred(a * a)).max()
+
+
+@both
+def test_a_stencil_stores_only_what_a_reduction_of_it_folds(target):
+    assert len(lowered(similarity, *[(3000, 3000)] * 2, target=target).kernels[0].outputs) == 1
+    exact(similarity, *np.random.default_rng(0).integers(9, size=(2, 200, 300)).astype(np.float32))

@@ -97,7 +97,7 @@ def test_attention(data, function, dtype, target):
     q, k, v = (
         rng.standard_normal((2, *shape)).astype(dtype) for shape in ((queries, head), (keys, head), (keys, width))
     )
-    with mock.patch("plait.passes.attention_tiles._MOST_STORED", 0):
+    with mock.patch("plait.passes.attention_tiles.MOST_STORED", 0):
         accurate(function, q, k, v, target=target)
 
 
@@ -129,6 +129,25 @@ def test_attention_on_widened_halves_has_float32_accuracy(target):
     halves = np.random.default_rng(0).standard_normal((3, 2, 64, 64)).astype(np.float16)
     result = jit(lambda *x: attention(*(each.astype(np.float32) for each in x)), target)(*halves)
     np.testing.assert_allclose(result, attention(*halves.astype(float)), atol=2e-6, rtol=0)
+
+
+@given(st.lists(st.sampled_from(["f2", "f4", "f8"]), min_size=3, max_size=3), st.booleans(), targets(*TIERS))
+def test_attention_in_mixed_dtypes(dtypes, has_integers, target):
+    """`scores / np.sqrt(d)`, for one, is float64."""
+    first, middle, last = dtypes
+    q, k, v = np.random.default_rng(0).integers(-2, 3, (3, 2, 70, 36))
+    args = *(x.astype("i4" if has_integers else first) for x in (q, k)), v.astype(last)
+    for dtype, scaled in (middle, lambda s: s.astype(middle) / 8), ("f8", lambda s: s / np.sqrt(64)):
+        result = jit(lambda q, k, v, scaled=scaled: softmax(scaled(q @ k.mT)) @ v, target)(*args)
+        assert result.dtype == (softmax(scaled(args[0] @ args[1].mT)) @ args[2]).dtype
+        np.testing.assert_allclose(result, softmax(q @ k.mT / 8) @ v, rtol=0, atol=8 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("target", [H100, ZEN], ids=["gpu", "cpu"])
+def test_attention_that_a_numpy_scalar_widens_still_streams(target):
+    low = lowered(lambda q, k, v: softmax(q @ k.mT / np.sqrt(64)) @ v, *[(16, 1024, 64)] * 3, target=target)
+    assert low.kernels[-1].name.startswith("contraction_dot_attend")
+    assert max(node.size for kernel in low.kernels for node in kernel.outputs) == 16 * 1024 * 64
 
 
 @pytest.mark.parametrize("target", TIERS)

@@ -1,0 +1,192 @@
+"""Products that are never stored: a block of queries meets the keys a tile at a time, and a fold takes each tile."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import chain
+from typing import NamedTuple, TypeVar
+
+from plait.codegen.cached_products import CachedProduct
+from plait.codegen.engines import Chores, Engine
+from plait.codegen.loops import Accumulator, in_order
+from plait.codegen.memory import Tensor
+from plait.codegen.panels import Axis, Operand, Panel
+from plait.codegen.products import Product, TiledProduct
+from plait.codegen.statements import Value
+from plait.codegen.terms import Env
+from plait.ir.formula import Term
+from plait.ir.index import ZERO, Index
+from plait.ir.schedule import Split
+
+T = TypeVar("T")
+Along = Callable[[Index], Axis]
+"""Gives the keys that an operand's tile covers."""
+
+
+def in_lines(cells: Sequence[T], rows: int) -> list[Sequence[T]]:
+    width = len(cells) // rows
+    return [cells[start : start + width] for start in range(0, len(cells), width)]
+
+
+class Scores(Product):
+    @property
+    def scoring(self) -> Term:
+        assert self.tiling.scoring
+        return self.tiling.scoring
+
+    @property
+    def keys(self) -> Split:
+        return self.schedule.inner[self.tiling.fold][0]
+
+    @property
+    def head(self) -> Split:
+        return self.schedule.inner[self.scoring][0]
+
+    def add(self, total: Accumulator, points: Sequence[Env], rooms: Sequence[Index]) -> None:
+        """Fold in the elements at these points, but for those whose room is negative."""
+        fold = self.tiling.fold
+        states = zip(*(self.compute(arg, points) for arg in fold.args), strict=True)
+        elements = list(zip(states, map(self.m.nonnegative, rooms), strict=True))
+        total.set(total.added(elements, in_order(fold, (self.keys,)), chained=False))
+
+
+class Scored(NamedTuple):
+    """One tile of keys."""
+
+    along: Axis
+    points: Sequence[Env]
+    """Those of the engine's cells, at which the product is now known."""
+    others: Sequence[Panel]
+    chores: Chores
+
+
+class TiledScores(Scores, TiledProduct):
+    """On its own, it is a streamed reduction on a GPU."""
+
+    def run(self, group: Index) -> None:
+        m, (env, rows, _), engine = self.m, self.enter(group), self.engine(self.schedule.rows[-2], self.keys)
+        self.lay_out(engine)
+        totals = [Accumulator(m, self.tiling.fold, engine.lanes, mutable=True) for _ in engine.rows]
+        with self.scored(engine, env, rows, lambda _: []) as (along, points, _, chores):
+            for total, line in zip(totals, in_lines(points, len(totals)), strict=True):
+                self.add(total, line, [along.room(column) for column in engine.columns])
+            for chore in chores:
+                chore()
+        lanes = [[tuple(m.lane(v, k) for v in total.get()) for k in range(engine.lanes)] for total in totals]
+        own = [(total.merge(states), total.merge) for total, states in zip(totals, lanes, strict=True)]
+        states, member = self.exchange.combine(own, engine.team), m.thread % engine.team.threads
+        cells = [(row, member, state) for row, state in zip(engine.rows, states, strict=True)]
+        self.write(env, rows, Axis(Split(()), ZERO), cells)
+
+    def lay_out(self, engine: Engine, *others: tuple[Panel, int]) -> list[Panel]:
+        """Make room for the queries and keys, and for so many copies of each other panel."""
+        sides = zip(
+            self.tiling.operands, (self.schedule.rows[-2], self.keys), self.tiling.copies(self.head), strict=False
+        )
+        every = [*((self.panel(engine, value, split, self.head), count) for value, split, count in sides), *others]
+        panels = self.allocate([panel for panel, _ in every], [panel.size * count for panel, count in every])
+        self.panels = panels[:2]
+        return panels[2:]
+
+    @contextmanager
+    def scored(
+        self, engine: Engine, env: Env, rows: Axis, others: Callable[[Along], list[Operand]]
+    ) -> Iterator[Scored]:
+        """A loop over tiles of keys, in which `others` arrive too."""
+        tiling, head, (first, count) = self.tiling, self.head, self.stretch(self.keys, env)
+
+        def along(tile: Index) -> Axis:
+            return Axis(self.keys, (first + tile) * self.keys.tile)
+
+        def sides(keys: Along, part: Along) -> list[Operand]:
+            return [
+                Operand(self, tiling.operands[0], env, self.panels[0], lambda t: (rows, part(t))),
+                Operand(
+                    self, tiling.operands[1], env, self.panels[1], lambda t: (keys(t), part(t)), self.divide(engine)
+                ),
+            ]
+
+        def known(step: Index, products: Sequence[Value], panels: Sequence[Panel], chores: Chores) -> Scored:
+            points = [{**env, **rows.at(row), **along(step).at(column)} for row, column in engine.cells]
+            for point, product in zip(points, products, strict=True):
+                self.provide(self.scoring, point, (product,))
+            return Scored(along(step), points, panels, chores)
+
+        if head.tiles == 1:  # The queries stay in local memory.
+            queries, keys = sides(along, lambda _: Axis(head, ZERO))
+            queries.bring(ZERO, ZERO)
+            with self.pipeline(count, tiling.stages - 1, [keys, *others(along)]) as (step, panels, chores):
+                # `wgmma` leaves a warp free while it runs, so each product hides one chore.
+                early = int(tiling.engine == "wgmma")
+                engine.multiply(queries.panel, panels[0], chores[:early], fresh=True)
+                yield known(step, engine.get(), panels[1:], chores[early:])
+            return
+        with self._loop(Index(count)) as step:
+            operands = others(lambda _: along(step))
+            for operand in operands:
+                operand.bring(ZERO, ZERO)
+            engine.set(engine.zeros())
+            pieces = sides(lambda _: along(step), lambda tile: Axis(head, tile * head.tile))
+            yield known(step, self.multiplied(engine, pieces, head.tiles, head.block), [o.panel for o in operands], ())
+            self.m.barrier()
+
+
+class CachedScores(Scores, CachedProduct):
+    """On its own, it is a streamed reduction on a CPU. Queries lie along the lanes."""
+
+    def run(self, group: Index) -> None:
+        m, fold, (env, queries, columns) = self.m, self.tiling.fold, self.enter(group)
+        packed, vectors, (first, count) = (
+            self.packed(env, queries),
+            self.vectors(queries.split),
+            self.stretch(self.keys, env),
+        )
+        totals = [Accumulator(m, fold, queries.split.lanes, mutable=True) for _ in vectors]
+        with m.loop(Index(count)) as step:
+            along = Axis(self.keys, (first + step) * self.keys.tile)
+            partials = [Accumulator(m, fold, queries.split.lanes, mutable=True) for _ in vectors]
+            with self.scored(env, queries, along, packed) as (tile, lines):
+                for partial, points in zip(partials, lines, strict=True):
+                    self.add(partial, points, [along.room(tile * len(points) + u) for u in range(len(points))])
+            for total, partial in zip(totals, partials, strict=True):
+                total.set(total.merge([total.get(), partial.get()]))
+        self.write(env, queries, columns, [(v, ZERO, total.get()) for v, total in zip(vectors, totals, strict=True)])
+
+    def packed(self, env: Env, queries: Axis) -> Tensor:
+        tensor = self.array("queries", self.head.extent * queries.split.tile)
+        self.pack(tensor, self.tiling.operands[0], env, queries, Axis(self.head, ZERO), self.head.extent)
+        return tensor
+
+    @contextmanager
+    def scored(self, env: Env, queries: Axis, along: Axis, packed: Tensor) -> Iterator[tuple[Index, list[list[Env]]]]:
+        """A loop over a tile's keys, a few at a time. It gives the points that are known, by vector of queries."""
+        height, across = self.schedule.rows[-1].tile, queries.split
+        with self.m.loop(self.count(along, self.keys.tile, height)) as tile:
+            few = Axis(replace(self.keys, unroll=height), along.start + tile * height)
+            own = [{**env, **self.inside(few, Index(u))} for u in range(height)]
+            lines: list[list[Env]] = [[{**at, **queries.at(v)} for at in own] for v in self.vectors(across)]
+            found = zip(*self._products(env, few, packed, across), strict=True)
+            for point, product in zip(chain(*lines), chain(*found), strict=True):
+                self.provide(self.scoring, point, (product,))
+            yield tile, lines
+
+    def _products(self, env: Env, keys: Axis, queries: Tensor, across: Split) -> list[list[Value]]:
+        """A register tile of products. A long head is summed in stretches, which keeps the rounding low."""
+        m, head, height = self.m, self.head, keys.split.tile
+
+        def stretch(start: Index) -> list[list[Value]]:
+            along = Axis(head, start)
+            scalars = self.scalars(self.tiling.operands[1], env, keys, along, head.tile, None)
+            vectors = self.panel(queries, start * across.tile, across)
+            return self.register_tile(self.count(along, head.tile), scalars, vectors, height, across)
+
+        if head.tiles == 1:
+            return stretch(ZERO)
+        zero = m.widen(m.constant(0, queries.dtype), across.lanes)
+        totals = [[m.variable("score", zero) for _ in range(across.unroll)] for _ in range(height)]
+        with m.loop(Index(head.tiles)) as step:
+            for total, more in zip(chain(*totals), chain(*stretch(step * head.tile)), strict=True):
+                m.assign(total, m.apply("add", m.read(total), more))
+        return [[m.read(total) for total in row] for row in totals]
