@@ -52,6 +52,8 @@ class CachedProduct(Product):
         m, split = self.m, columns.split
         panels, lines = self.count(columns, split.steps * split.tile, split.tile), self.count(depth, length)
         along = runs_along(value, split, depth.split)
+        if not along and len(depth.split.vars) == 1 and length % split.lanes == 0:
+            return self._pack_turning(to, value, env, columns, depth, length)
         with m.loop(lines if along else panels) as outer, m.loop(panels if along else lines) as inner:
             k, panel = (outer, inner) if along else (inner, outer)
             envs = [
@@ -65,6 +67,17 @@ class CachedProduct(Product):
                     memory.prefetch(
                         m, self.tensors[value.param], value.index[0].substitute({**later, **depth.at(k + _AHEAD)})
                     )
+
+    def _pack_turning(self, to: Tensor, value: Term, env: Env, columns: Axis, depth: Axis, length: int) -> None:
+        """The same for a value that lies along the depth. It is read in squares, so that each line is fetched once."""
+        m, split, lanes = self.m, columns.split, columns.split.lanes
+        vectors = self.count(columns, split.steps * split.tile, split.tile) * split.unroll
+        with m.loop(vectors) as vector, m.loop(self.count(depth, length, lanes)) as step:
+            at = {**env, **depth.at(step * lanes + lane_index(lanes))}
+            rows = self.widened(value, [{**at, **self.inside(columns, vector * lanes + j)} for j in range(lanes)])
+            first = (vector // split.unroll * length + step * lanes) * split.tile + vector % split.unroll * lanes
+            places = (first + k * split.tile + lane_index(lanes) for k in range(lanes))
+            memory.store(m, to, zip(places, m.transposed([m.widen(row, lanes) for row in rows]), strict=True))
 
     def register_tile(self, count: Index, left: Line, right: Line, rows: int, columns: Split) -> list[list[Value]]:
         """For `count` values of k, adds up each of `left(k)` times each of `right(k)`."""

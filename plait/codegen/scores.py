@@ -18,7 +18,7 @@ from plait.codegen.statements import Value
 from plait.codegen.terms import Env
 from plait.ir.formula import Term
 from plait.ir.index import ZERO, Index
-from plait.ir.schedule import Split
+from plait.ir.schedule import Split, ceil_div
 
 T = TypeVar("T")
 Along = Callable[[Index], Axis]
@@ -155,8 +155,9 @@ class CachedScores(Scores, CachedProduct):
         self.write(env, queries, columns, [(v, ZERO, total.get()) for v, total in zip(vectors, totals, strict=True)])
 
     def packed(self, env: Env, queries: Axis) -> Tensor:
-        tensor = self.array("queries", self.head.extent * queries.split.tile)
-        self.pack(tensor, self.tiling.operands[0], env, queries, Axis(self.head, ZERO), self.head.extent)
+        length = ceil_div(self.head.extent, queries.split.lanes) * queries.split.lanes
+        tensor = self.array("queries", length * queries.split.tile)
+        self.pack(tensor, self.tiling.operands[0], env, queries, Axis(self.head, ZERO), length)
         return tensor
 
     @contextmanager

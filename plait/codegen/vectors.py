@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from plait.codegen import arithmetic
-from plait.codegen.ctext import Code
+from plait.codegen.ctext import Code, register_dtype, type_name
 from plait.codegen.statements import Builder, Value
 from plait.ir.elementwise import OPERATIONS
 from plait.ir.spec import BOOL, INT32, DType
@@ -95,6 +95,21 @@ class Vectors(Builder):
         if value.text == arithmetic.pack(value.dtype, value.lanes).template:
             return value.operands[k]
         return self.emit(arithmetic.lane(value.dtype, value.lanes, k), value, dtype=value.dtype)
+
+    def transposed(self, rows: Sequence[Value]) -> list[Value]:
+        """The columns of as many vectors as each has lanes. Every round parts their even lanes from the odd."""
+        dtype, lanes = rows[0].dtype, len(rows)
+        codes = [
+            Code(f"(({type_name(register_dtype(dtype), lanes)})({{0}}.{part}, {{1}}.{part}))")
+            for part in ("even", "odd")
+        ]
+        for _ in range(lanes.bit_length() - 1):
+            rows = [
+                self.emit(code, *rows[k : k + 2], dtype=dtype, lanes=lanes)
+                for code in codes
+                for k in range(0, lanes, 2)
+            ]
+        return list(rows)
 
     def half(self, value: Value, upper: bool) -> Value:
         if value.lanes == 2:
