@@ -22,12 +22,17 @@ from plait.codegen.memory import Tensor
 from plait.codegen.statements import Value
 from plait.codegen.terms import Env, Evaluator
 from plait.ir.combiners import COMBINERS
-from plait.ir.formula import Term, volume
+from plait.ir.formula import Term, inside, volume
 from plait.ir.index import ZERO, Index, Var, flatten, unflatten
 from plait.ir.node import Node
 from plait.ir.placed import Patch
 from plait.ir.schedule import Loops, Nest, Split, ceil_div
 from plait.ir.spec import Extent, as_index
+
+_AHEAD = 4
+"""Rows."""
+_FAR_APART, _UNCACHED = 1 << 10, 8 << 20
+"""Bytes between rows, and in all."""
 
 
 class Copy(NamedTuple):
@@ -310,6 +315,7 @@ class NestEvaluator(Evaluator):
         for binder, every in by_binder.items():
             inner = [b for arg in binder.args for b in arg.binders if b in self.schedule.inner]
             self._run_ready(inner, [Copy(env) for env in every])
+            self._look_ahead(binder, every)
         found = {binder: iter(self.values(binder.args, every)) for binder, every in by_binder.items()}
         known = [[next(found[binder]) for _ in copies] for binder, _ in jobs]
 
@@ -340,6 +346,18 @@ class NestEvaluator(Evaluator):
             with m.when(self._is_leader()):
                 for bounds, items in writes.items():
                     store_where(m, bounds, items)
+
+    def _look_ahead(self, binder: Term, envs: Sequence[Env]) -> None:
+        """A CPU does not foresee a walk down the columns of a large array."""
+        if not self.m.target.is_cpu or self.schedule.family != "reduce" or volume(binder.vars) < 4 * _AHEAD:
+            return
+        for load in (t for t in inside(binder) if t.kind == "load" and not t.args and t.free <= envs[0].keys()):
+            step, size = load.index[0].stride(binder.vars[-1]) or 0, load.dtype.itemsize
+            if abs(step) * size >= _FAR_APART and load.param.spec.nbytes >= _UNCACHED:
+                for address in (load.index[0].substitute(env) for env in envs):
+                    if (lane := lane_of(address)) and address.stride(lane) == 1:
+                        for k in range(0, lane.extent, 64 // size):
+                            memory.prefetch(self.m, self.tensors[load.param], address + (_AHEAD * step + k))
 
     def _row_of(self, env: Env) -> Copy:
         return next(copy for copy in self.row_copies if all(copy.env[var] == at for var, at in env.items()))

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -50,6 +51,21 @@ def load(m: Machine, tensor: Tensor, address: Index) -> Value:
         start = (first if stride > 0 else first + stride * (lanes - 1)) - first.offset % abs(stride)
         return _from_windows(m, tensor, start, first, stride, lanes)
     return _gather(m, tensor, address, lane)
+
+
+def load_squares(m: Machine, tensor: Tensor, addresses: Sequence[Index]) -> list[Value] | None:
+    """If these are a CPU's vectors across an array, and lie side by side, it reads them along it and turns them."""
+    first, lane = addresses[0], lane_of(addresses[0])
+    if not (m.target.is_cpu and lane and abs(first.stride(lane) or 0) > _WIDEST_SHUFFLED_STRIDE):
+        return None
+    width = math.gcd(len(addresses), lane.extent)
+    if width == 1 or any(at != addresses[k - k % width] + k % width for k, at in enumerate(addresses)):
+        return None
+
+    def rows(corner: Index) -> list[Value]:
+        return [_vector(m, tensor, m.at_lane(corner, lane, k), width) for k in range(lane.extent)]
+
+    return [column for corner in addresses[::width] for column in m.transposed(rows(corner))]
 
 
 def _from_windows(m: Machine, tensor: Tensor, start: Index, first: Index, stride: int, lanes: int) -> Value:

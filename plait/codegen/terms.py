@@ -58,9 +58,17 @@ class Evaluator:
         """For each of `envs`, the value of each root. The points advance together, so their work can overlap."""
         arms, known = _arms(tuple(roots)), [dict[Term, Value]() for _ in envs]
         for t in arms.get((), ()):
-            for env, found in zip(envs, known, strict=True):
-                found[t] = self._value(t, env, found, arms, ())
+            together = self._loaded_together(t, envs)
+            for position, (env, found) in enumerate(zip(envs, known, strict=True)):
+                found[t] = together[position] if together else self._value(t, env, found, arms, ())
         return known
+
+    def _loaded_together(self, t: Term, envs: Sequence[Env]) -> list[Value] | None:
+        if t.kind != "load" or t.args or len(envs) < 2 or not self.m.target.is_cpu:
+            return None
+        if (lane := lane_of(address := t.index[0].substitute(envs[0]))) is None or address.stride(lane) == 1:
+            return None
+        return memory.load_squares(self.m, self.tensors[t.param], [t.index[0].substitute(env) for env in envs])
 
     def compute(self, value: Term, envs: Sequence[Env]) -> list[Value]:
         return [found[value] for found in self.values([value], envs)]

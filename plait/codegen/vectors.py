@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from plait.codegen import arithmetic
-from plait.codegen.ctext import Code, register_dtype, type_name
+from plait.codegen.ctext import IDENTITY, Code, register_dtype, type_name
 from plait.codegen.statements import Builder, Value
 from plait.ir.elementwise import OPERATIONS
 from plait.ir.spec import BOOL, INT32, DType
@@ -97,19 +97,18 @@ class Vectors(Builder):
         return self.emit(arithmetic.lane(value.dtype, value.lanes, k), value, dtype=value.dtype)
 
     def transposed(self, rows: Sequence[Value]) -> list[Value]:
-        """The columns of as many vectors as each has lanes. Every round parts their even lanes from the odd."""
-        dtype, lanes = rows[0].dtype, len(rows)
-        codes = [
-            Code(f"(({type_name(register_dtype(dtype), lanes)})({{0}}.{part}, {{1}}.{part}))")
-            for part in ("even", "odd")
-        ]
-        for _ in range(lanes.bit_length() - 1):
-            rows = [
-                self.emit(code, *rows[k : k + 2], dtype=dtype, lanes=lanes)
-                for code in codes
-                for k in range(0, lanes, 2)
-            ]
-        return list(rows)
+        """The columns of vectors that are no wider than they are many. Each round parts even lanes from odd."""
+        dtype, lanes, width = rows[0].dtype, len(rows), rows[0].lanes
+
+        def joined(parts: Sequence[Value], suffix: str = "") -> Value:
+            listed = ", ".join(f"{{{k}}}{suffix}" for k in range(len(parts)))
+            code = Code(f"(({type_name(register_dtype(dtype), lanes)})({listed}))") if parts[1:] else IDENTITY
+            return self.emit(code, *parts, dtype=dtype, lanes=lanes)
+
+        rows = [joined(rows[k : k + lanes // width]) for k in range(0, lanes, lanes // width)]
+        for _ in range(width.bit_length() - 1):
+            rows = [joined(rows[k : k + 2], suffix) for suffix in (".even", ".odd") for k in range(0, width, 2)]
+        return rows
 
     def half(self, value: Value, upper: bool) -> Value:
         if value.lanes == 2:

@@ -96,14 +96,18 @@ def inside(binder: Term) -> list[Term]:
     return post_order(varying(binder), varying)
 
 
-def rebuild(old: Term, new: Mapping[Term, Term]) -> Term:
-    """`old` with those of its operands replaced that `new` has."""
+def rebuild(
+    old: Term, new: Mapping[Term, Term], values: Mapping[Var, Index] | None = None, vars: tuple[Var, ...] = ()
+) -> Term:
+    """`old` with those of its operands replaced that `new` has, and perhaps its variables and those that it binds."""
     data = {atom.value for part in old.index for atom in part.atoms() if isinstance(atom, Data)}
     args = [new.get(arg, arg) for arg in old.args[: len(old.args) - len(data)]]
     index = old.index
-    if data:
-        index = tuple(i.substitute({}, lambda d: Index.of(Data(new.get(d.value, d.value), d.extent))) for i in index)
-    made = term(old.kind, old.dtype, *args, index=index, vars=old.vars, param=old.param)
+    if data or values:
+        index = tuple(
+            i.substitute(values or {}, lambda d: Index.of(Data(new.get(d.value, d.value), d.extent))) for i in index
+        )
+    made = term(old.kind, old.dtype, *args, index=index, vars=vars or old.vars, param=old.param)
     made.source = old.source
     return made
 
@@ -140,6 +144,17 @@ class Formula:
     def changed(self, change: Callable[[Term], Term]) -> Formula:
         new = replace(self.terms, change)
         return Formula(self.rows, tuple(new[store] for store in self.stores))
+
+    def cut(self, var: Var, outer: Var, inner: Var) -> Formula:
+        """The formula with two loops in place of each over `var`."""
+
+        def opened(variables: tuple[Var, ...]) -> tuple[Var, ...]:
+            return tuple(new for old in variables for new in ((outer, inner) if old == var else (old,)))
+
+        values, new = {var: Index.of(outer) * inner.extent + Index.of(inner)}, dict[Term, Term]()
+        for old in self.terms:
+            new[old] = rebuild(old, new, values, opened(old.vars))
+        return Formula(opened(self.rows), tuple(new[store] for store in self.stores))
 
     def substituted(self, given: Mapping[Term, Term]) -> Formula:
         """The formula with each key of `given` replaced by its value."""

@@ -6,9 +6,11 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from plait.ir.elementwise import OPERATIONS
-from plait.ir.formula import BINDERS, Term, inside, volume
+from plait.ir.formula import BINDERS, Formula, Term, inside, volume
 from plait.ir.index import Index, Op, Var, flatten, unflatten
+from plait.passes.costs import SHORT
 
+_WORTH_CUTTING = 1 << 16
 Run = tuple[Var, ...]
 """Variables that can be walked as one, the slowest first."""
 
@@ -82,6 +84,19 @@ def runs(variables: Sequence[Var], terms: Sequence[Term]) -> list[Run]:
         else:
             joined.append((var,))
     return joined
+
+
+def unflattened(formula: Formula) -> Formula:
+    """The formula with a loop cut in two where it runs across the lines of a large array, as over `x.T.ravel()`."""
+    found = accesses(formula.of_kind("load"))
+    most = max((access.nbytes for access in found), default=0)
+    for access in found if most >= _WORTH_CUTTING and not formula.of_kind("tile") else ():
+        for atom, scale in access.address.terms.items() if 4 * access.nbytes >= most else ():
+            var = atom.inner.atom if isinstance(atom, Op) and atom.kind == "%" and abs(scale) > SHORT // 2 else None
+            if isinstance(atom, Op) and type(var) is Var and atom.n >= SHORT // 2 and var.extent % atom.n == 0:
+                outer, inner = Var(f"{var.name}_line", var.extent // atom.n), Var(f"{var.name}_place", atom.n)
+                return unflattened(formula.cut(var, outer, inner))
+    return formula
 
 
 def _joins(address: Index, run: Run) -> bool:

@@ -27,7 +27,7 @@ from plait.passes.costs import (
 )
 from plait.passes.drafts import Draft, Halo, Site
 from plait.passes.profiles import SECTOR, Profile
-from plait.passes.sites import free_in, fresh_point, is_border
+from plait.passes.sites import free_in, fresh_point, is_border, reads
 
 _DEEPEST_CHOICE = 24
 _DEEPEST_FOLDS = 3
@@ -129,6 +129,8 @@ class Admission:
         has_others = draft.folds and folded(reduction) not in draft.components
         if draft.product or (sets_schedule(reduction) and (has_others or spare or used != set(draft.rows))):
             return "a wide product sets its own schedule"
+        if is_wide_product(node) and _batch_at(node, point) > _batch_at(node, fresh_point(node.shape)):
+            return "its rows and columns are read interleaved"
         if all(_is_in_rows(draft, site) for site in sites):
             rows = tuple(var for var in draft.rows if var in used or var not in spare)
             outside = [len(site.context) == 1 or used <= site.context[0] for site in sites]
@@ -218,6 +220,12 @@ class Admission:
         again += profile.moving((len(plans) - 1) * cone.nbytes)
         once = profile.moving((len(plans) + (not stored_for_free)) * node.spec.nbytes)
         return again <= once + (0 if stored_for_free else profile.launch)
+
+
+def _batch_at(product: Node, point: Point) -> int:
+    """How many settings of the point's variables concern both operands."""
+    left, right = (free_in(at) for _, at in reads(product, point).operands)
+    return volume(left & right & free_in(point))
 
 
 def _columns_of(reduction: Node) -> int:

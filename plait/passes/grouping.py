@@ -11,6 +11,7 @@ from plait.ir.options import GroupLimits
 from plait.ir.primitives import Input
 from plait.ir.schedule import Group, Nest
 from plait.passes import patches, products, routines, stencils
+from plait.passes.accesses import unflattened
 from plait.passes.drafts import Draft
 from plait.passes.fuse import Partition, fuse
 from plait.passes.keeping import keep_rows, pack_points
@@ -66,6 +67,7 @@ class Grouping:
                 before = [Group("prepare", (), (filling,))]
             nests = in_chunks(formula, plan, chunks, profile) if chunks > 1 else [Nest(formula, plan)]
         else:
+            formula = unflattened(formula)
             formula = pack_points(keep_rows(formula, profile), profile) if profile.target.is_cpu else formula
             nests = divide(formula, profile, self.limits.max_outputs)
             if draft.stage == "prepare" and profile.target.is_cpu:

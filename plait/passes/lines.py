@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from plait.ir.formula import Formula, Term, term, walk
+from plait.ir.formula import Formula, Term, rebuild, term, walk
 from plait.ir.index import Data, Index, Point, Var, flatten, unflatten
 from plait.ir.node import Node
 from plait.ir.primitives import Input, Literal
@@ -60,8 +60,7 @@ def as_lines(element: Term, own: Shape, shape: Shape, axis: int, columns: int = 
         values = {var: index for general, index in zip(fresh_point(own), point, strict=True) for var in general.free}
         moved: dict[Term, Term] = {}
         for old in walk([element]):
-            index = tuple(part.substitute(values) for part in old.index)
-            moved[old] = term(old.kind, old.dtype, *map(moved.__getitem__, old.args), index=index, param=old.param)
+            moved[old] = rebuild(old, moved, values)
         return moved[element]
 
     return Lines((math.prod(across), shape[axis], math.prod(shape[edge:])), at)

@@ -9,7 +9,7 @@ from plait.ir.formula import Formula, volume
 from plait.ir.schedule import Loops, Split
 from plait.passes.accesses import Access, Run, heaviest
 from plait.passes.costs import SHORT, TINY
-from plait.passes.profiles import Profile
+from plait.passes.profiles import CACHE_LINE, Profile
 from plait.passes.sizing import (
     ceil_power,
     cpu_lanes,
@@ -72,7 +72,7 @@ class MapScheduler:
             return ()
         last, everything = spread[-1], tuple(var for run in spread for var in run)
         lanes = self._lanes(last, found) if vector else 1
-        if top and (tiled := self._transposing(spread, found, threads)):
+        if top and (tiled := self._transposing(spread, found, size, threads)):
             return tiled
         if self.is_cpu:
             # Even a long body waits on its own results, and gains from a second vector beside the first.
@@ -90,7 +90,7 @@ class MapScheduler:
         )
         return (Split(everything, lanes, min(unroll, floor_power(spare)), threads, spacing),)
 
-    def _transposing(self, spread: list[Run], found: list[Access], threads: int) -> Loops | None:
+    def _transposing(self, spread: list[Run], found: list[Access], size: int, threads: int) -> Loops | None:
         """Square tiles, if a large array runs along another axis than the main one does."""
         last, most = spread[-1], max(access.nbytes for access in found)
         variables = [var for run in spread for var in run]
@@ -102,8 +102,11 @@ class MapScheduler:
         head = (Split(slow),) * bool(slow)
         if self.is_cpu:
             self.blocked = most > self.profile.row_bytes
-            down = Split(other, unroll=min(4, volume(other)), steps=16)
-            return (*head, down, Split(last, self._lanes(last, found), steps=16))
+            # A square as deep as a cache line fetches each line once.
+            line = min(CACHE_LINE // a.itemsize for a in found if a.itemsize and a.fastest(variables) == other[-1])
+            unroll = min(line, 16, floor_power(volume(other)), max(floor_power(MOST_CODE / size), 4))
+            across = Split(last, self._lanes(last, found), steps=16)
+            return (*head, across, Split(other, unroll=unroll, steps=256 // unroll))
         lanes, depth = (self._lanes(run, [a for a in found if a.step(run[-1]) == 1]) for run in (last, other))
         lanes, depth = min(lanes, 4), min(depth, 4)
         wide = min(8 if lanes > 1 else 16, threads, ceil_power(volume(last) / lanes))

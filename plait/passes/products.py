@@ -89,7 +89,8 @@ def _slope(shape: Shape, formula: Formula) -> int:
 def _is_worth_tiling(fold: Term, shape: Shape, profile: Profile) -> bool:
     """A thin product is, if it is cheap to read and has tensor cores, or a reduction would gather it many times."""
     _, height, width, depth = shape.sizes
-    if min(height, width) >= _THIN:
+    is_convolution = profile.target.is_cpu and len(shape.depth) > 1 and min(height, width) > TINY
+    if min(height, width) >= _THIN or (is_convolution and min(max(height, width), depth) >= SHORT):
         return True
     gathers = _lies_along(walk([fold.args[height < width]]), shape.depth) or bool(profile.target.tensor_cores)
     cheap = all(instructions(walk([arg])) <= SHORT // 4 for arg in fold.args)
@@ -97,11 +98,13 @@ def _is_worth_tiling(fold: Term, shape: Shape, profile: Profile) -> bool:
 
 
 def _swaps_sides(formula: Formula, shape: Shape, operands: tuple[Term, ...], profile: Profile) -> bool:
-    """Columns lie along the result's memory, unless that is a thin product's long side or a CPU would gather it."""
+    """Columns lie along the result's memory, or are a thin product's short side, unless a CPU would gather them."""
     _, height, width, _ = shape.sizes
-    if min(height, width) <= _THIN:
-        return height < width
     left, right = (_lies_along(walk([operand]), own) for operand, own in zip(operands, shape[1:3], strict=True))
+    if min(height, width) <= _THIN:
+        return (height < width) != (profile.target.is_cpu and (right if height < width else left))
+    if profile.target.is_cpu and not (left or right) and len(shape.depth) > 1:
+        return height < width
     return left if profile.target.is_cpu and left != right else _lies_along(formula.stores, shape.rows)
 
 

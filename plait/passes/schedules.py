@@ -19,7 +19,7 @@ from plait.ir.target import WARP
 from plait.passes.accesses import Access, Run, accesses, code_size, heaviest, instructions, nested, runs
 from plait.passes.costs import SHORT, TINY
 from plait.passes.maps import MOST_CODE, MapScheduler, Room
-from plait.passes.profiles import SECTOR, Profile
+from plait.passes.profiles import CACHE_LINE, SECTOR, Profile
 from plait.passes.sizing import (
     block_of,
     ceil_power,
@@ -58,9 +58,11 @@ class _Scheduler(MapScheduler):
             size = max(split.threads * split.spacing for split in (Split(()), *rows, *sum(self.inner.values(), ())))
         if self.is_cpu and not self.blocked:
             rows = share_out(rows, wanted_groups(formula, profile))
+        # Blocks are written a vector of each row at a time, so those must be whole cache lines.
+        pieces = (math.gcd(s.extent, s.lanes) * t.dtype.itemsize for s in rows if s.lanes > 1 for t in formula.stores)
         streams = (
             self.family != "pairwise"
-            and not self.blocked
+            and not (self.blocked and min(pieces, default=0) < CACHE_LINE)
             and outruns_cache(formula, profile, sum(self.inner.values(), rows))
         )
         return Schedule(self.family, size, rows, self.inner, streams=streams)

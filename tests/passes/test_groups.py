@@ -174,3 +174,16 @@ def similarity(a, b):
 def test_a_stencil_stores_only_what_a_reduction_of_it_folds(target):
     assert len(lowered(similarity, *[(3000, 3000)] * 2, target=target).kernels[0].outputs) == 1
     exact(similarity, *np.random.default_rng(0).integers(9, size=(2, 200, 300)).astype(np.float32))
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "u1", "?"])
+@pytest.mark.parametrize("shape", [(304, 400), (301, 409)])
+@pytest.mark.parametrize("target", ["own", "gpu"])
+def test_transposes_and_their_flattened_forms(shape, dtype, target):
+    x = np.random.default_rng(0).integers(99, size=shape).astype(dtype)
+    exact(lambda x, y: (np.maximum(x.T, y), x.T.ravel() > y[0, 0], x.T.argmax()), x, x[::-1].T.copy(), target=target)
+
+
+@both
+def test_a_flattened_transpose_is_walked_in_tiles(target):
+    assert "map over 3000 by" in lowered(lambda x: x.T.ravel() * 2, (3000, 3000), target=target).explain()
