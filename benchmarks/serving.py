@@ -77,38 +77,43 @@ def transfers(peers: list[str]) -> None:
         )
 
 
-def euclid(a, b):
+def euclid(a, b, rounds):
     """Slow on few elements: neighbouring Fibonacci numbers are the worst case of Euclid's algorithm."""
     divisor = np.gcd(a, b)
-    for _ in range(7):
+    for _ in range(rounds - 1):
         divisor = np.gcd(a, b * divisor)
     return divisor
 
 
-def slow_job() -> tuple[plait.Executable, list[plait.Array]]:
-    """Work that keeps one compute unit busy for some hundreds of microseconds."""
+def slow_job(rounds: int = 8) -> tuple[plait.Executable, list[plait.Array]]:
+    """Work that keeps one compute unit busy, for about 15 µs a round on a GPU."""
     arguments = [plait.device_put(np.full(128, n)) for n in (7540113804746346429, 4660046610375530309)]
-    return plait.jit(euclid).lower(*arguments).compile(), arguments
+    return plait.jit(lambda a, b: euclid(a, b, rounds)).lower(*arguments).compile(), arguments
 
 
-def concurrency(peers: list[str], calls: int = 500) -> None:
-    exe, arguments = slow_job()
+def rate(exe: plait.Executable, arguments: list, threads: int, each: int, calls: int = 300) -> float:
+    """Calls a second. Every thread has so many working memories, and waits for each one's result before its next."""
 
-    def client(memory):
-        for _ in range(calls):
-            exe.execute(*arguments, memory=memory).block_until_ready()
+    def client(memories):
+        running = [None] * each
+        for k in list(range(each)) * calls:
+            if running[k] is not None:
+                running[k].block_until_ready()
+            running[k] = exe.execute(*arguments, memory=memories[k])
+        return [result.block_until_ready() for result in running]
 
-    def rate(count: int) -> float:
-        memories = [exe.working_memory() for _ in range(count)]
-        with ThreadPoolExecutor(count) as threads:
-            times = [timed(lambda: list(threads.map(client, memories)))[0] for _ in range(3)]
-        return count * calls / statistics.median(times)
+    shares = [[exe.working_memory() for _ in range(each)] for _ in range(threads)]
+    with ThreadPoolExecutor(threads) as pool:
+        times = [timed(lambda: list(pool.map(client, shares)))[0] for _ in range(3)]
+    return threads * each * calls / statistics.median(times)
 
-    one, four = rate(1), rate(4)
-    print("Kernels that fill a small part of the device, a thread for each working memory")
-    show("one working memory", f"{one:,.0f} /s")
-    show("four", f"{four:,.0f} /s")
-    show("four over one", f"{four / one:.2f}x", "2.5x on a GPU")
+
+def concurrency(peers: list[str]) -> None:
+    for job in map(slow_job, (8, 16, 32)):
+        one = rate(*job, 1, 1)
+        print(f"A kernel that fills a small part of the device, at {1e6 / one:.0f} us a call with one working memory")
+        show("four working memories, in one thread", f"{rate(*job, 1, 4) / one:.2f}x", "2.5x on a GPU")
+        show("four, with a thread for each", f"{rate(*job, 4, 1) / one:.2f}x", "2.5x on a GPU")
 
 
 def scheduling(peers: list[str], jobs: int = 2000) -> None:

@@ -9,6 +9,7 @@ import itertools
 import json
 import math
 import multiprocessing
+import os
 import re
 import time
 import warnings
@@ -31,7 +32,7 @@ from plait.ir.spec import is_float
 _TOLERANCES = TOLERANCES | {"bfloat16": 6e-2, "complex64": TOLERANCES["float32"]}
 _SIDES = {"small": (32, 32), "large": (2048, 4096)}
 """The extent of a matrix on a CPU, and on a GPU."""
-_SPELL = 20
+_SPELL = 50
 """For this many seconds all workers compile and check. Then each times its cases while the others are idle."""
 _MOST_COMPARED = 300_000
 
@@ -138,12 +139,12 @@ class Worker:
             self.prepared.append((job.title | record | {"against": self.peer}, calls))
         return len(self.prepared)
 
-    def time(self) -> list[dict]:
+    def time(self, seconds: float) -> list[dict]:
         records = []
         while self.prepared:
             record, calls = self.prepared.pop(0)
             if calls:
-                record |= medians(calls, self.gpu, rounds=3, seconds=1e-3 if self.gpu else 4e-3)
+                record |= medians(calls, self.gpu, rounds=3, seconds=seconds * (1 if self.gpu else 4))
                 record["ratio"] = record["peer"] / record["plait"]
             records.append(record)
         self.variables = {key: kept for key, kept in self.variables.items() if key[2] == records[-1]["dtype"]}
@@ -153,9 +154,12 @@ class Worker:
 _worker: Worker
 
 
-def _start(peer: str | None) -> None:
+def _start(peer: str | None, workers: int) -> None:
     global _worker
     warnings.simplefilter("ignore")
+    # Neither library gives memory back by itself, and the workers share a device.
+    os.environ["XLA_PYTHON_CLIENT_MEM_FRACTION"] = str(0.5 / workers)
+    plait.devices()[0].pool.cache_limit //= workers
     _worker = Worker(peer)
     if _worker.jax:
         _worker.jax.config.update("jax_enable_x64", True)
@@ -165,11 +169,11 @@ def _ask(method: str, *args):
     return getattr(_worker, method)(*args)
 
 
-def measure(jobs: list[Job], peer: str | None, workers: int) -> Iterator[dict]:
+def measure(jobs: list[Job], peer: str | None, workers: int, seconds: float) -> Iterator[dict]:
     """A record for each job. Each worker takes a run of neighbours, which share their arguments."""
     context, shares = multiprocessing.get_context("spawn"), [jobs] + [[] for _ in range(workers - 1)]
     with contextlib.ExitStack() as stack:
-        pools = [stack.enter_context(ProcessPoolExecutor(1, context, _start, (peer,))) for _ in shares]
+        pools = [stack.enter_context(ProcessPoolExecutor(1, context, _start, (peer, workers))) for _ in shares]
         while any(shares):
             for share in shares:
                 if not share and len(longest := max(shares, key=len)) > 1:
@@ -179,7 +183,7 @@ def measure(jobs: list[Job], peer: str | None, workers: int) -> Iterator[dict]:
             counts = [pool.submit(_ask, "prepare", share) for pool, share in busy]
             for (pool, share), count in zip(busy, [count.result() for count in counts], strict=True):
                 del share[:count]
-                yield from pool.submit(_ask, "time").result()
+                yield from pool.submit(_ask, "time", seconds).result()
 
 
 def line(record: dict) -> str:
@@ -221,7 +225,7 @@ def main(argv: list[str] | None = None) -> bool:
     add("--workers", type=int, default=1, help="how many processes compile and check at once")
     add("--json", type=Path, help="write a line of JSON for each case, as soon as it is done")
     add("--after", nargs="+", type=Path, default=[], metavar="JSON", help="keep these files' cases, and do the rest")
-    add("--again", type=float, default=0, metavar="RATIO", help="of those, redo the wrong and any under this ratio")
+    add("--again", type=float, default=0, metavar="RATIO", help="of those, retime for longer any under this ratio")
     add("--worst", type=int, default=30, help="how many cases of each size to list")
     options = parser.parse_args(argv)
     records, jobs = _read(options.after), []
@@ -231,7 +235,7 @@ def main(argv: list[str] | None = None) -> bool:
         applies = case.takes(dtype) and (layout == "contiguous" or case.matrices)
         jobs += [Job(case, size, dtype, layout)] if is_due and applies and options.pattern.search(case.numpy) else []
     with options.json.open("w") if options.json else contextlib.nullcontext() as file:
-        for record in measure(jobs, options.peer, options.workers):
+        for record in measure(jobs, options.peer, options.workers, 0.01 if options.again else 0.001):
             records[tuple(record[field] for field in Job._fields)] = record
             if file:
                 print(json.dumps(record), file=file, flush=True)

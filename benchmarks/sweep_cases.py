@@ -44,9 +44,8 @@ def shapes(n: int) -> dict[str, tuple[int, ...]]:
 
 def variable(name: str, n: int, dtype: str, transposed: bool = False) -> np.ndarray:
     """`m` is a mask, `j` and `k` index `x` and `v`, and `e` holds small integers. The rest have the dtype."""
-    if transposed:
-        return variable(name, n, dtype).T.copy()
     rng, shape, kind = np.random.default_rng(zlib.crc32(name.encode())), shapes(n)[name], kind_of(as_dtype(dtype))
+    shape = shape[::-1] if transposed else shape
     if name in "jke":
         return rng.integers(0, {"j": n, "k": n * n, "e": 5}[name], shape, np.int32)
     if name == "m" or kind == "b":

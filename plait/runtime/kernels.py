@@ -81,7 +81,7 @@ class KernelCache:
                 seen.add(kernel.name)
                 waiting.setdefault(options, []).append(kernel)
                 if sum(len(each.body) for each in waiting[options]) >= _BATCH:
-                    start = helpers.start if self._helpers > 0 else self._in_builder
+                    start = helpers.start if self._helpers > 0 and len(started) > 1 else self._in_builder
                     started.append((options, start(waiting.pop(options), options)))
 
         with contextlib.closing(helpers):
@@ -131,15 +131,20 @@ class _Helpers:
         if self._count < self._most:
             self._count += 1
             threading.Thread(target=self._serve, name="plait-build").start()
-        return lambda: _from_binary(self._context, done.result(), options)
+
+        def result() -> Module:
+            if done.exception():  # Perhaps the device had no memory for one more context.
+                return _from_source(self._context, kernels, options)
+            return _from_binary(self._context, done.result(), options)
+
+        return result
 
     def _serve(self) -> None:
         with contextlib.ExitStack() as stack:
-            context = self._context
-            with contextlib.suppress(cl.Error):  # The device may have no memory for another.
-                context = stack.enter_context(loader.opening(context.devices[0]))
+            context = None
             for kernels, options, done in iter(self._jobs.get, None):
                 try:
+                    context = context or stack.enter_context(loader.opening(self._context.devices[0]))
                     done.set_result(_from_source(context, kernels, options).binary())
                 except Exception as error:
                     done.set_exception(error)
