@@ -137,7 +137,7 @@ class Admission:
             if rows != draft.rows and (draft.folds or draft.tiles or not all(outside)):
                 return f"the group's rows are not those of the {name}"
             whole_rows = bool(spare) or any(len(site.context) > 1 or site.context[0] - set(rows) for site in sites)
-            if whole_rows and not self.fills_device(rows, max(draft.work, node.size * length_of(reduction)), reduction):
+            if whole_rows and not self.fills_device(used, max(draft.work, node.size * length_of(reduction)), reduction):
                 return f"its {name} has too few rows to fill the device"
             return Plan(rows, whole_rows)
         if used.isdisjoint(draft.rows) and all(self._crosses(node, reduction, draft, site) for site in sites):

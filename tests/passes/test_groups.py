@@ -187,3 +187,8 @@ def test_transposes_and_their_flattened_forms(shape, dtype, target):
 @both
 def test_a_flattened_transpose_is_walked_in_tiles(target):
     assert "map over 3000 by" in lowered(lambda x: x.T.ravel() * 2, (3000, 3000), target=target).explain()
+
+
+def test_a_few_long_groups_are_cut_into_chunks():
+    low = lowered(lambda x: plait.nn.group_norm(x, 4), (4, 16, 512, 512))
+    assert "chunks" in low.explain()

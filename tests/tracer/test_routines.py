@@ -124,3 +124,9 @@ def test_isin_with_a_long_table(own, other):
     rng = np.random.default_rng(0)
     x, table = (small_values(rng, shape, dtype, True) for shape, dtype in (((20, 9), own), (200, other)))
     agree(lambda x, table: (np.isin(x, table), np.isin(x.T, table // 2 * 2, invert=True)), x, table)
+
+
+@pytest.mark.parametrize(("own", "other"), [("u1", "u1"), ("i1", "i8"), ("i1", "f4")])
+def test_isin_on_many_bytes(own, other):
+    rng = np.random.default_rng(0)
+    agree(np.isin, rng.integers(256, size=(300, 300)).astype(own), rng.integers(-300, 300, 150).astype(other))

@@ -13,6 +13,7 @@ from plait.tracer.surface.reductions import axes_in, reduce
 from plait.tracer.tracer import Tracer
 
 _MOST_COMPARED = 128
+_BYTES = np.arange(256)
 """Up to here, comparing with every element of a table is as quick as searching it."""
 
 
@@ -115,7 +116,9 @@ def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
 @implements(np.isin)
 def isin(element: Any, test_elements: Any, assume_unique: bool = False, invert: bool = False) -> Tracer:
     x, table = as_tracer(element), np.ravel(as_tracer(test_elements))
-    if min(x.size, table.size) > _MOST_COMPARED and kind_of(x.dtype) == kind_of(table.dtype):
+    if x.dtype.kind in "iu" and x.dtype.itemsize == 1 and x.size > _BYTES.size**2 and table.size > 8:
+        found = core.gather(isin(_BYTES.astype(x.dtype), table), [x.astype(np.uint8).astype(np.int32)])
+    elif min(x.size, table.size) > _MOST_COMPARED and kind_of(x.dtype) == kind_of(table.dtype):
         table = np.sort(table)
         found = core.gather(table, [np.searchsorted(table, x)]) == x
     else:
