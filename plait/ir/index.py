@@ -12,6 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+_LARGEST_DIVIDEND = 1 << 30
+"""Kernels compute indices in 32 bits where their arrays allow, so a simplification must not make larger ones."""
+
 
 class Var(NamedTuple):
     """A variable in `range(extent)`: an axis of a view (named by its position), or a loop's counter."""
@@ -153,7 +156,9 @@ class Index:
             return coarse % (n // divisor) * divisor + fine
         for atom, scale in rest.terms.items():
             if isinstance(atom, Op) and atom.kind == "%" and atom.n * scale % n == 0:
-                return combine([(rest, 1), (Index.of(atom), -scale), (atom.inner, scale)]) % n
+                opened = combine([(rest, 1), (Index.of(atom), -scale), (atom.inner, scale)])
+                if abs(scale) == 1 or max(-opened.low, opened.high) < _LARGEST_DIVIDEND:
+                    return opened % n
         return Index.of(Op("%", rest, n))
 
     def clamp(self, n: int) -> Index:

@@ -10,6 +10,7 @@ from plait.ir.formula import volume
 from plait.ir.index import Index, Point, Var
 from plait.ir.node import Node, Routine
 from plait.ir.options import GroupLimits
+from plait.ir.placed import StreamedReduce
 from plait.ir.primitives import Cast, Concatenate, Elementwise, Reduce, Update
 from plait.ir.routines import Scan
 from plait.ir.schedule import ceil_div
@@ -127,7 +128,8 @@ class Admission:
             return "a stencil holds no long reduction"
         spare = frozenset().union(*(_spare(draft, site) for site in sites))
         has_others = draft.folds and folded(reduction) not in draft.components
-        if draft.product or (sets_schedule(reduction) and (has_others or spare or used != set(draft.rows))):
+        is_cut = isinstance(folded(reduction).op, StreamedReduce) and volume(used) < node.size
+        if draft.product or is_cut or (sets_schedule(reduction) and (has_others or spare or used != set(draft.rows))):
             return "a wide product sets its own schedule"
         if is_wide_product(node) and _batch_at(node, point) > _batch_at(node, fresh_point(node.shape)):
             return "its rows and columns are read interleaved"

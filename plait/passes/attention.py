@@ -50,12 +50,12 @@ def _widened(scores: Node, product: Node, dtype: DType) -> Node:
     return widen(scores)
 
 
-def _attend(product: Read, side: int, scores: Read | None, context: Context) -> Node | None:
+def _attend(result: Node, product: Read, side: int, scores: Read | None, context: Context) -> Node | None:
     node, op = product[0], cast(Contraction, product[0].op)
     labels, values = ((op.left, op.right)[side], (op.left, op.right)[1 - side]), node.args[1 - side]
     products = [n for n in chain(scores[0]) if is_wide_product(n)] if scores else []
     summed = [label for label in labels[0] if label not in op.result]
-    if not scores or len(products) != 1 or not is_wide_product(node):
+    if not scores or len(products) != 1 or not is_wide_product(node) or not context.serves_only(products[0], result):
         return None
     wide = wide_dtype(node.dtype)
     if not is_float(products[0].dtype) or products[0].dtype.itemsize > wide.itemsize:
@@ -83,7 +83,7 @@ def streaming_attention(node: Node, context: Context) -> Node | None:
     for side, weight in enumerate(reads(*product).operands if is_float(node.dtype) else ()):
         ratio = operands_of(uncast(weight), "divide")
         if ratio and _is_total(ratio[1], ratio[0], product) and context.used_once(weight[0]):
-            return _attend(product, side, _scores(ratio[0], product), context)
+            return _attend(node, product, side, _scores(ratio[0], product), context)
     return None
 
 
@@ -95,5 +95,5 @@ def streaming_attention_divided_last(node: Node, context: Context) -> Node | Non
     product, total = reads(node, fresh_point(node.shape)).operands
     for side, weight in enumerate(reads(*product).operands):
         if _is_total(total, weight, product):
-            return _attend(product, side, _scores(weight, product), context)
+            return _attend(node, product, side, _scores(weight, product), context)
     return None

@@ -60,6 +60,12 @@ class Context:
     def used_once(self, node: Node) -> bool:
         return len(self.users(node)) == 1 and self.outputs.isdisjoint(self.origins[node])
 
+    def serves_only(self, node: Node, result: Node) -> bool:
+        """Whether every way from `node` to an output leads through `result`."""
+        ends, users = self.origins[result], self.graph.users
+        reached = post_order(self.origins.get(node, ()), lambda old: () if old in ends else users[old])
+        return self.outputs.intersection(reached) <= set(ends)
+
 
 def rewrite(graph: Graph, rules: Sequence[Rule], profile: Profile) -> tuple[Graph, Fired]:
     """The graph with the rules applied from the inputs on, also to what they make, and a record of those that fired."""

@@ -6,7 +6,7 @@ from plait.ir.formula import volume
 from plait.ir.graph import post_order
 from plait.ir.node import Node
 from plait.ir.placed import StreamedReduce
-from plait.ir.primitives import Cast, Contraction, Elementwise, Reduce, View
+from plait.ir.primitives import Cast, Contraction, Elementwise, Reduce, SoftmaxProduct, View
 from plait.ir.spec import is_float, is_half
 from plait.passes.attention_tiles import MOST_STORED, should_stream
 from plait.passes.costs import SHORT, is_wide_product, length_of
@@ -40,6 +40,12 @@ def product_under(scores: Node, profile: Profile) -> Node | None:
     return product if pays and is_float(product.dtype) and should_stream(depth, 0, product.spec, profile) else None
 
 
+def is_streamed(product: Node, context: Context) -> bool:
+    """Whether attention or a reduction already takes the product a tile at a time."""
+    folds = (node for node in context.graph if isinstance(node.op, SoftmaxProduct | StreamedReduce))
+    return any(not set(chain(fold.args[0])).isdisjoint(context.origins[product]) for fold in folds)
+
+
 def _suits_cpu(keys: Read, depth: Read, profile: Profile) -> bool:
     """A CPU reads the keys one number at a time."""
     node, point = keys
@@ -51,7 +57,7 @@ def _suits_cpu(keys: Read, depth: Read, profile: Profile) -> bool:
 def streaming_reduction(node: Node, context: Context) -> Node | None:
     """A product is reduced a tile at a time, so that it is never stored."""
     op, scores = cast(Reduce, node.op), node.args[0]
-    product = product_under(scores, context.profile) if type(op) is Reduce else None
+    product = product_under(scores, context.profile)
     if product is None or node.size * length_of(node) != product.size or length_of(node) < SHORT // 2:
         return None
     between = set(chain(scores))

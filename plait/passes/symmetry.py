@@ -12,6 +12,7 @@ from plait.passes.costs import is_wide_product, length_of
 from plait.passes.engine_tiles import engines
 from plait.passes.rewrite import Context, Rule, rule
 from plait.passes.sites import free_in, fresh_point, reads
+from plait.passes.streaming import is_streamed
 
 RULES: list[Rule] = []
 _NARROWEST = 96
@@ -23,7 +24,7 @@ _SAVED = 0.3
 def symmetric_product(node: Node, context: Context) -> Node | None:
     """One triangle of a symmetric product is computed, and then mirrored."""
     op, profile = cast(Contraction, node.op), context.profile
-    if type(op) is not Contraction or not is_wide_product(node) or len(node.shape) < 2:
+    if not is_wide_product(node) or len(node.shape) < 2:
         return None
     *batch, i, j = point = fresh_point(node.shape)
     if node.shape[-2] != node.shape[-1] or node.shape[-1] < _NARROWEST:
@@ -34,7 +35,7 @@ def symmetric_product(node: Node, context: Context) -> Node | None:
     slowest = max(node.dtype.itemsize / 4, 1)
     rate = 1 / slowest if profile.target.is_cpu else max(rate for *_, rate in engines(node.dtype, profile, False))
     saved = _SAVED * profile.computing(node.size * length_of(node)) / rate
-    if saved < profile.launch + profile.moving(3 * node.spec.nbytes):
+    if saved < profile.launch + profile.moving(3 * node.spec.nbytes) or is_streamed(node, context):
         return None
     upper = Node(UpperProduct(op.left, op.right, op.result), *node.args, source=node.source)
     steps, axes = Node(Iota(node.shape[-1], INT32)), axes_of(node.shape)

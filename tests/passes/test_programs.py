@@ -150,3 +150,13 @@ def test_more_elements_than_32_bits_count():
 def test_gpu_schedules_with_64_bit_indices(program):
     with mock.patch("plait.codegen.generate._LONGEST_SHORT_INDEX", 0):
         exact(program.function, *program.arguments, target="gpu")
+
+
+@pytest.mark.parametrize("target", ["own", "gpu"])
+def test_the_addresses_of_repeated_shuffles_do_not_overflow(target):
+    def shuffled(x):
+        for _ in range(9):
+            x = x.T.reshape(x.shape) + 1
+        return x
+
+    exact(shuffled, np.arange(9600, dtype=np.float32).reshape(100, 96), target=target)

@@ -8,6 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.passes.harness import H100, ZEN, accurate, exact, lowered, targets
+from tests.passes.test_products import attention
+from tests.passes.test_reductions import softmax
 
 TIERS = ("mma", "wgmma")
 both = pytest.mark.parametrize("target", [H100, ZEN], ids=["gpu", "cpu"])
@@ -80,6 +82,23 @@ def test_nothing_as_large_as_the_product_is_stored(function, target):
 )
 def test_a_product_with_another_use_is_not_streamed(function, target):
     assert "streaming_reduction" not in lowered(function, (5000, 64), (6000, 64), target=target).explain()
+
+
+@both
+@pytest.mark.parametrize(
+    "function",
+    [lambda x: (x @ x.T).max(1), lambda x: attention(x, x, x[:, :64]), lambda x: nearest(x, x[::-1])[1:]],
+    ids=["symmetric", "symmetric attention", "sliced"],
+)
+def test_what_is_streamed_stays_so(function, target):
+    low = lowered(function, (20_000, 512), target=target)
+    assert max(node.size for kernel in low.kernels for node in kernel.outputs) <= 20_000 * 512
+
+
+@both
+def test_attention_whose_scores_have_another_use_keeps_its_tiled_products(target):
+    low = lowered(lambda q, k: (softmax(s := q @ k.T) @ k, s.max(1)), (6000, 64), (5000, 64), target=target)
+    assert "streaming_attention" not in low.explain() and low.explain().count("contraction by") == 2
 
 
 def covariance(x):
