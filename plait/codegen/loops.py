@@ -155,6 +155,11 @@ class NestEvaluator(Evaluator):
 
     @contextmanager
     def _loop(self, count: Index) -> Iterator[Index]:
+        if self.in_place and (count.low, count.high) == (0, 1) and not self.m.general:
+            # Reads would be hoisted out of a loop, and so out of the mask that keeps them from racing with stores.
+            with self.m.when(self.m.nonnegative(count - 1)), self.exchange.repeated():
+                yield ZERO
+            return
         with self.m.loop(count) as counter:
             if count == Index(1):
                 yield counter

@@ -106,7 +106,7 @@ def _is_aligned(m: Machine, tensor: Tensor, first: Index, lanes: int) -> bool:
 
 def _fits(tensor: Tensor, first: Index, lanes: int) -> bool:
     """Whether an aligned vector lies either wholly inside the tensor or wholly outside it."""
-    return tensor.size % lanes == 0 or first.high + lanes <= tensor.size
+    return tensor.size % lanes == 0 or max(first.high, 0) + lanes <= tensor.size
 
 
 def _element(m: Machine, tensor: Tensor, address: Index) -> Value:

@@ -52,6 +52,26 @@ def eliminate(a):
         a[k + 1 :, k + 1 :] -= np.outer(a[k + 1 :, k], a[k, k + 1 :])
 
 
+def factorise(a):
+    for k in range(1, len(a) - 1):
+        a[k + 1 :, k] -= a[k, k]
+        a[k + 1 :, k + 1 :] -= np.outer(a[k + 1 :, k], a[k, k + 1 :])
+
+
+def substitute(a):
+    x = a[0] + 0
+    for i in range(1, len(a) - 1):
+        x[i:] += a[i:, :i] @ x[:i]
+    return x
+
+
+@pytest.mark.gpu_schedules
+@pytest.mark.parametrize(("function", "side", "target"), [(factorise, 21, "gpu"), (substitute, 12, "gpu eager")])
+def test_what_is_masked_neither_races_nor_leaves_its_array(function, side, target):
+    """Only Oclgrind sees either, since the values are dropped."""
+    exact(function, np.random.default_rng(0).integers(0, 9, (side, side), np.int32), target=target)
+
+
 @pytest.mark.parametrize("function", [sweep, eliminate])
 @pytest.mark.parametrize("target", [H100, ZEN], ids=["gpu", "cpu"])
 def test_more_trips_need_no_more_kernels(function, target):
