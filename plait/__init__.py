@@ -1,5 +1,6 @@
 """Plait compiles NumPy functions into fused OpenCL kernels."""
 
+import concurrent.futures.thread  # noqa: F401  It cannot be imported once the main thread has ended.
 import importlib
 from typing import TYPE_CHECKING, Any
 

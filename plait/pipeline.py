@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import threading
 from collections import Counter
@@ -122,7 +123,8 @@ class Compiled:
 @cache
 def warm_up() -> None:
     """Start importing loopy, so that this overlaps with opening the device."""
-    threading.Thread(target=importlib.import_module, args=("plait.codegen.render",), name="plait-import").start()
+    with contextlib.suppress(RuntimeError):  # An interpreter that is exiting starts no threads.
+        threading.Thread(target=importlib.import_module, args=("plait.codegen.render",), name="plait-import").start()
 
 
 def optimise(graph: Graph, profile: Profile) -> tuple[Graph, Fired]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 from collections.abc import Mapping
@@ -43,7 +44,8 @@ def load(path: str | os.PathLike[str], device: Device | str | None = None) -> Ex
     """
     try:
         with ThreadPoolExecutor(1, "plait-open") as meanwhile:
-            meanwhile.submit(lambda: find_device(device).context)  # `restore` meets any error again.
+            with contextlib.suppress(RuntimeError):  # An interpreter that is exiting starts no threads.
+                meanwhile.submit(lambda: find_device(device).context)  # `restore` meets any error again.
             stored = files.read(path)
     except ValueError as error:
         raise LoadError(f"{path} is damaged, or is not a saved Plait program: {error}") from error

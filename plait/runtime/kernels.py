@@ -6,7 +6,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
 import pyopencl as cl
@@ -129,13 +129,15 @@ class _Helpers:
     def start(self, kernels: list[Kernel], options: bytes) -> Callable[[], Module]:
         self._jobs.put((kernels, options, done := Future[Binary]()))
         if self._count < self._most:
-            self._count += 1
-            threading.Thread(target=self._serve, name="plait-build").start()
+            with contextlib.suppress(RuntimeError):  # An interpreter that is exiting starts no threads.
+                threading.Thread(target=self._serve, name="plait-build").start()
+                self._count += 1
 
         def result() -> Module:
-            if done.exception():  # Perhaps the device had no memory for one more context.
-                return _from_source(self._context, kernels, options)
-            return _from_binary(self._context, done.result(), options)
+            if self._count and not done.exception():  # Perhaps the device had no memory for one more context.
+                with contextlib.suppress(BuildError):
+                    return _from_binary(self._context, done.result(), options)
+            return _from_source(self._context, kernels, options)
 
         return result
 
@@ -151,7 +153,11 @@ class _Helpers:
             del context
 
     def close(self) -> None:
-        for _ in range(self._count):
+        """Jobs are left only after an error or Ctrl-C. They are dropped, as the process could not end before them."""
+        with contextlib.suppress(Empty):
+            while True:
+                self._jobs.get_nowait()
+        for _ in range(self._most):
             self._jobs.put(None)
 
 

@@ -29,6 +29,20 @@ results = [exe(x), exe.execute(x), exe(plait.import_array(np.ones(1 << 22, np.in
     assert output_of(python(BUSY + script)) == ["done"] * 20
 
 
+def test_a_file_is_loaded_after_the_main_thread_has_ended(python, tmp_path):
+    plait.jit(lambda x: x + 1).lower(np.ones(4, np.int32)).compile().save(tmp_path / "saved")
+    script = """
+import threading
+
+def serve():
+    threading.main_thread().join()
+    print(plait.load(os.environ["SAVED"])(np.ones(4, np.int32))[0])
+
+threading.Thread(target=serve).start()
+"""
+    assert output_of(python(script, SAVED=str(tmp_path / "saved"))) == ["2"]
+
+
 @posix
 def test_ctrl_c_stops_a_busy_process_and_leaves_the_device_usable(python):
     script = """
