@@ -42,11 +42,15 @@ class _Lease:
         self.__array_interface__ = {"version": 3, "data": (address, False), "shape": shape, "typestr": dtype.str}
 
 
+def _leased(storage: Storage, shape: Shape, dtype: DType) -> NDArray[Any]:
+    array = np.asarray(_Lease(storage, shape, dtype))
+    return array if array.dtype == dtype else array.view(dtype)  # The array interface has no name for bfloat16.
+
+
 def host_empty(device: Device, shape: Shape, dtype: DType) -> NDArray[Any]:
     """A NumPy array from the pool of the host memory that the device reaches fastest."""
     nbytes = math.prod(shape) * dtype.itemsize
-    array = np.asarray(_Lease(Storage(device, device.host_pool.bin(nbytes).take(None), nbytes), shape, dtype))
-    return array if array.dtype == dtype else array.view(dtype)  # The array interface has no name for bfloat16.
+    return _leased(Storage(device, device.host_pool.bin(nbytes).take(None), nbytes), shape, dtype)
 
 
 def scratch(device: Device, shape: Shape, dtype: DType) -> NDArray[Any]:
@@ -175,7 +179,7 @@ def to_numpy(stream: Stream, source: Storage, shape: Shape, dtype: DType) -> NDA
         return array
     source.wait()
     if source.nbytes > SMALL:
-        return np.asarray(_Lease(source, shape, dtype))
+        return _leased(source, shape, dtype)
     return np.ndarray(shape, dtype, block.host).copy()
 
 

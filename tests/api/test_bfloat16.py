@@ -146,3 +146,7 @@ def test_dlpack_in_both_directions():
 def test_einsum_is_as_matmul():
     a, b = sample(3, 4), sample(4, 5)
     assert_same(plait.jit(lambda a, b: np.einsum("ij,jk", a, b))(a, b), a @ b, ulps=4, scale=1)
+
+
+def test_a_large_result_keeps_its_dtype():
+    exact(lambda x: x * x, sample(300, 300))
