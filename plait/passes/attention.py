@@ -12,7 +12,7 @@ from plait.passes.costs import is_wide_product, length_of
 from plait.passes.rewrite import Context, Rule, rule
 from plait.passes.simplify import name_of
 from plait.passes.sites import Read, free_in, fresh_point, reads
-from plait.passes.streaming import chain
+from plait.passes.streaming import chain, sole_use
 from plait.passes.substitute import operands_of, reduced, uncast
 
 RULES: list[Rule] = []
@@ -55,7 +55,7 @@ def _attend(result: Node, product: Read, side: int, scores: Read | None, context
     labels, values = ((op.left, op.right)[side], (op.left, op.right)[1 - side]), node.args[1 - side]
     products = [n for n in chain(scores[0]) if is_wide_product(n)] if scores else []
     summed = [label for label in labels[0] if label not in op.result]
-    if not scores or len(products) != 1 or not is_wide_product(node) or not context.serves_only(products[0], result):
+    if not scores or len(products) != 1 or not is_wide_product(node):
         return None
     wide = wide_dtype(node.dtype)
     if not is_float(products[0].dtype) or products[0].dtype.itemsize > wide.itemsize:
@@ -64,6 +64,8 @@ def _attend(result: Node, product: Read, side: int, scores: Read | None, context
     if not should_stream(length_of(products[0]), width, node.args[side].spec, context.profile):
         return None
     if len(summed) != 1 or scores[0].size != node.args[side].size:
+        return None
+    if not sole_use(products[0], uncast(scores), result, context):
         return None
     at = dict(zip((*op.result, *summed), product[1] + fresh_point([length_of(node)], free_in(product[1])), strict=True))
     shape: Shape = node.args[side].shape

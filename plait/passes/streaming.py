@@ -40,6 +40,21 @@ def product_under(scores: Node, profile: Profile) -> Node | None:
     return product if pays and is_float(product.dtype) and should_stream(depth, 0, product.spec, profile) else None
 
 
+def sole_use(product: Node, scores: Read, result: Node, context: Context) -> Read | None:
+    """The one place at which the scores read their product, if it serves only them, and they only `result`."""
+    after = {product}
+    for node in chain(scores[0]):
+        if not after.isdisjoint(node.args):
+            after.add(node)
+    known = {old for node in after for old in context.origins.get(node, ())}
+    users = (user for node in after - {scores[0]} for user in context.users(node))
+    if not known.issuperset(users) or not context.serves_only(product, result):
+        return None
+    found = post_order([scores], lambda read: reads(*read).operands if read[0] in after - {product} else ())
+    uses = [read for read in found if read[0] is product]
+    return uses[0] if len(uses) == 1 else None
+
+
 def is_streamed(product: Node, context: Context) -> bool:
     """Whether attention or a reduction already takes the product a tile at a time."""
     folds = (node for node in context.graph if isinstance(node.op, SoftmaxProduct | StreamedReduce))
@@ -60,21 +75,13 @@ def streaming_reduction(node: Node, context: Context) -> Node | None:
     product = product_under(scores, context.profile)
     if product is None or node.size * length_of(node) != product.size or length_of(node) < SHORT // 2:
         return None
-    between = set(chain(scores))
-    known = {old for each in (*between, node) for old in context.origins.get(each, ())}
-    if not known.issuperset(user for each in between for user in context.users(each)) or any(
-        context.outputs.intersection(context.origins.get(each, ())) for each in between
-    ):
-        return None
     (first, *_), loop = reads(node, fresh_point(node.shape))
-    found = post_order([first], lambda read: reads(*read).operands if read[0] in between - {product} else ())
-    uses = [read for read in found if read[0] is product]
-    if len(uses) != 1:
+    if not (use := sole_use(product, first, node, context)):
         return None
-    queries, keys = sorted(reads(*uses[0]).operands, key=lambda read: not free_in(read[1]).isdisjoint(loop))
+    queries, keys = sorted(reads(*use).operands, key=lambda read: not free_in(read[1]).isdisjoint(loop))
     rows = free_in(queries[1]).difference(free_in(keys[1]))
     if not free_in(queries[1]).isdisjoint(loop) or volume(rows) < SHORT // 2:
         return None
-    if context.profile.target.is_cpu and not _suits_cpu(keys, uses[0], context.profile):
+    if context.profile.target.is_cpu and not _suits_cpu(keys, use, context.profile):
         return None
     return Node(StreamedReduce(op.combiner, op.axes), *node.args, source=node.source)

@@ -96,8 +96,17 @@ def test_what_is_streamed_stays_so(function, target):
 
 
 @both
-def test_attention_whose_scores_have_another_use_keeps_its_tiled_products(target):
-    low = lowered(lambda q, k: (softmax(s := q @ k.T) @ k, s.max(1)), (6000, 64), (5000, 64), target=target)
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda q, k: (softmax(s := q @ k.T) @ k, s.max(1)),
+        lambda q, k: softmax((s := q @ k.T) - s.mean(1, keepdims=True)) @ k,
+        lambda q, k: softmax((s := q @ k.T) + s.T) @ k,
+    ],
+    ids=["reduced", "centred", "mirrored"],
+)
+def test_attention_whose_scores_have_another_use_keeps_its_tiled_products(function, target):
+    low = lowered(function, (5000, 64), (5000, 64), target=target)
     assert "streaming_attention" not in low.explain() and low.explain().count("contraction by") == 2
 
 
