@@ -16,6 +16,8 @@ from plait.ir.spec import INT32, DType
 from plait.ir.target import WARP
 
 _WIDEST_ROUND = 8
+_WIDEST_VALUE = 16
+"""Bytes. Wider vectors pass in halves, where local memory is no larger than the driver reports."""
 State = tuple[Value, ...]
 Merge = Callable[[Sequence[State]], State]
 
@@ -99,6 +101,9 @@ class Exchange:
         """Each state merged over the work-items of `split`. They all get the same bits."""
         m, spacing, left = self.m, split.spacing, split.threads
         current, merges = [state for state, _ in states], [merge for _, merge in states]
+        widest = max((value.lanes * value.dtype.itemsize for state in current for value in state), default=0)
+        if left > 1 and widest > _WIDEST_VALUE and not m.target.ptx:
+            return self._combine_halves(states, split)
         # A work-item beyond the last whole team stands for the one at its place in the first.
         thread = m.thread % (m.group_size // (spacing * left) * spacing * left)
         while left > 1:
@@ -120,6 +125,19 @@ class Exchange:
                 current = merged
             spacing, left = spacing * radix, left // radix
         return current
+
+    def _combine_halves(self, states: Sequence[tuple[State, Merge]], split: Split) -> list[State]:
+        m = self.m
+
+        def half(upper: bool) -> list[State]:
+            parts = [(tuple(m.half(v, upper) if v.lanes > 1 else v for v in state), merge) for state, merge in states]
+            return self.combine(parts, split)
+
+        def joined(whole: Value, *halves: Value) -> Value:
+            return m.pack([m.lane(v, k) for v in halves for k in range(v.lanes)]) if whole.lanes > 1 else halves[0]
+
+        parts = zip(states, half(False), half(True), strict=True)
+        return [tuple(map(joined, state, low, high)) for (state, _), low, high in parts]
 
     def batch(self, states: Sequence[State]) -> Sequence[State]:
         """As many of the first states as fit in the scratch arrays."""

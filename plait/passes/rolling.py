@@ -29,7 +29,7 @@ from plait.ir.primitives import (
 from plait.ir.regions import Loop, results
 from plait.ir.spec import Spec, as_index
 from plait.passes import periods
-from plait.passes.costs import is_wide_product
+from plait.passes.costs import SHORT, is_wide_product, under_view
 from plait.passes.counters import as_extent, as_start, is_ragged, varies
 from plait.passes.periods import FEWEST_TRIPS, Operand, Pattern, Stretch, Trace, is_axis
 from plait.passes.profiles import Profile
@@ -70,9 +70,11 @@ def roll(graph: Graph, depth: int, profile: Profile) -> Graph:
 def _fuses_whole(trace: Trace, rolled: Rolled) -> bool:
     """Whether the trips, written out, make one kernel with their neighbours. A loop would store its carries first."""
     nodes = trace.nodes[rolled.stretch.start : rolled.stretch.stop]
-    return (
-        len(nodes) <= _LONGEST_FUSED and not rolled.stacked and all(isinstance(n.op, Elementwise | Cast) for n in nodes)
-    )
+    if len(nodes) > _LONGEST_FUSED or rolled.stacked or not all(isinstance(n.op, Elementwise | Cast) for n in nodes):
+        return False
+    # A trip that broadcasts a line of the one before it needs that stored.
+    own = set(nodes)
+    return not any(under_view(arg) in own and SHORT * arg.size <= under_view(arg).size for n in nodes for arg in n.args)
 
 
 def _loops(trace: Trace, depth: int) -> Iterator[Rolled]:

@@ -104,3 +104,13 @@ def test_a_rolled_loop_is_saved_and_loaded(tmp_path):
     loaded(a), eliminate(expected)
     np.testing.assert_array_equal(a, expected)
     assert any(isinstance(node.op, Loop) for node in loaded.lowered.optimized)
+
+
+def test_a_loop_that_broadcasts_lines_of_its_carry_is_rolled_on_a_gpu():
+    def shortest(d):
+        for k in range(len(d)):
+            d = np.minimum(d, d[:, k, None] + d[k])
+        return d
+
+    assert len(lowered(shortest, (100, 100)).kernels) <= 3
+    exact(shortest, np.random.default_rng(0).integers(99, size=(40, 40)).astype(np.float32), target="gpu")

@@ -175,3 +175,9 @@ def test_long_columns_are_summed_in_bands():
     x = np.random.default_rng(0).integers(-9, 9, (4099, 1700)).astype(np.float32)
     exact(lambda x: (x.sum(0), x.argmax(0)), x)
     assert "32 chunks" in lowered(lambda x: x.sum(0), x.shape, target=ZEN).explain()
+
+
+@pytest.mark.gpu_schedules
+def test_wide_totals_of_narrow_columns_fit_local_memory():
+    x = np.random.default_rng(0).integers(-99, 99, (64, 128), np.int8)
+    exact(lambda x: (x.max(0), x.min(0), x.sum(0), x.argmax(0), x.mean(0)), x, target="gpu")

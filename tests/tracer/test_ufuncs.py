@@ -106,7 +106,13 @@ def test_casts(x, dtype):
 @given(shapes(), st.data())
 def test_where_and_clip(shape, data):
     a, b, c = (data.draw(arrays(broadcastable(shape), special=True)) for _ in range(3))
-    agree(lambda a, b, c: (np.where(a, b, c), np.where(a, 1, c), np.where(a, b, 0.5)), a, b, c, order=True)
+    agree(
+        lambda a, b, c: (np.where(a, b, c), np.where(a, 1, c), np.where(a, b, 0.5), np.where(a, 0.5, c)),
+        a,
+        b,
+        c,
+        order=True,
+    )
     agree(lambda a, b, c: (np.clip(a, b, c), a.clip(0, 300), np.clip(a, None, 1.5)), a, b, c, signed_zeros=False)
 
 

@@ -125,7 +125,10 @@ def where(condition: Any, *choices: Any) -> Any:
     if len(choices) != 2:
         raise ValueError("either both or neither of x and y should be given")
     operands = list(map(operand, choices))
-    dtype = result_type(*operands)
+    # Its promotion of bfloat16 depends on the order, and so is not `result_type`'s.
+    dtype = np.where(
+        True, *(kind() if isinstance(kind, type) else np.zeros(1, kind) for kind in map(type_of, operands))
+    ).dtype
     # Unlike a ufunc, it wraps a Python int that does not fit.
     arrays = [as_tracer(as_tracer(x) if type_of(x) is int and dtype.kind in "iu" else x, dtype) for x in operands]
     result = core.apply("where", core.cast(as_tracer(condition), BOOL), *arrays)
