@@ -88,6 +88,9 @@ class MapScheduler:
         unroll = min(
             self._in_flight(last, found, lanes, self.profile.in_flight), floor_power(MOST_CODE / 2 / size / lanes)
         )
+        if top and size <= 4 * SHORT and (main := heaviest(found)) and main.writes and 2 < main.step(last[-1]) <= SHORT:
+            # Each store of interleaved channels fills parts of sectors. Few at a time are merged before they leave.
+            lanes, unroll = min(lanes, 8 // min(a.itemsize for a in found if a.itemsize)), 1
         return (Split(everything, lanes, min(unroll, floor_power(spare)), threads, spacing),)
 
     def _transposing(self, spread: list[Run], found: list[Access], size: int, threads: int) -> Loops | None:

@@ -340,5 +340,8 @@ class _Scheduler(MapScheduler):
     def _depth(self, family: Sequence[Term], copies: int) -> int:
         """Elements to take on each trip. A costly merge is spread over many, and a cheap one needs a few to overlap."""
         if any(binder.kind == "fold" and binder.param in ("sumexp", "moments") for binder in family):
+            states = sum(arg.dtype.itemsize // 4 for binder in family if binder.kind == "fold" for arg in binder.args)
+            if self.is_cpu and copies == 1 and states > TINY:  # More would push the states out of the registers.
+                return floor_power(self.profile.unroll * 8 / states)
             return self.profile.unroll * (4 if copies == len(family) == 1 and self.is_cpu else 2)
         return floor_power(self.profile.unroll / (copies if self.family == "pairwise" else math.sqrt(copies)))

@@ -135,10 +135,10 @@ print("ml_dtypes" in sys.modules, plait.load({str(tmp_path / "f.plait")!r})(x).t
 def test_dlpack_in_both_directions():
     x = sample(4, 6)
     on_device = plait.device_put(x)
-    with pytest.raises(
-        (BufferError, RuntimeError), match="dtype"
-    ):  # So it is not labelled as the integers it passed for.
-        np.from_dlpack(on_device)
+    try:  # It is not labelled as the integers that it passed for. Only a newer NumPy knows the label.
+        assert_same(np.from_dlpack(on_device), x)
+    except (BufferError, RuntimeError) as error:
+        assert "dtype" in str(error)
     foreign = types.SimpleNamespace(__dlpack__=on_device.T.__dlpack__)
     assert_same(np.asarray(plait.import_array(foreign)), x.T)
 
