@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from plait.ir.schedule import Nest
+from plait.passes.costs import TINY
 
 
 def without_gathers(nest: Nest) -> Nest:
@@ -12,7 +13,10 @@ def without_gathers(nest: Nest) -> Nest:
     formula, plan = nest.formula, nest.schedule
     if not plan.rows or formula.of_kind("apply", "fold", "tile") or any(plan.inner.values()):
         return nest
-    *slow, last = plan.rows
-    if all(load.index[0].stride(last.vars[-1]) in (0, 1) for load in formula.of_kind("load")):
+    wide = max(reversed(plan.rows), key=lambda split: split.lanes)
+    if all(load.index[0].stride(wide.vars[-1]) in (0, 1) for load in formula.of_kind("load")):
         return nest
-    return Nest(formula, replace(plan, rows=(*slow, replace(last, lanes=1, steps=last.steps * last.lanes))))
+    others = (
+        replace(s, unroll=1, steps=s.steps * s.unroll) if s.unroll > TINY else s for s in plan.rows if s is not wide
+    )
+    return Nest(formula, replace(plan, rows=(*others, replace(wide, lanes=1, steps=wide.steps * wide.lanes))))
