@@ -28,6 +28,7 @@ from plait.ir.node import Node
 from plait.ir.placed import Patch
 from plait.ir.schedule import Loops, Nest, Split, ceil_div
 from plait.ir.spec import Extent, as_index
+from plait.ir.target import CACHE_LINE
 
 _AHEAD = 4
 """Rows."""
@@ -361,7 +362,7 @@ class NestEvaluator(Evaluator):
             if abs(step) * size >= _FAR_APART and load.param.spec.nbytes >= _UNCACHED:
                 for address in (load.index[0].substitute(env) for env in envs):
                     if (lane := lane_of(address)) and address.stride(lane) == 1:
-                        for k in range(0, lane.extent, 64 // size):
+                        for k in range(0, lane.extent, CACHE_LINE // size):
                             memory.prefetch(self.m, self.tensors[load.param], address + (_AHEAD * step + k))
 
     def _row_of(self, env: Env) -> Copy:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import NamedTuple
 
@@ -53,11 +53,15 @@ def load(m: Machine, tensor: Tensor, address: Index) -> Value:
     return _gather(m, tensor, address, lane)
 
 
-def load_squares(m: Machine, tensor: Tensor, addresses: Sequence[Index]) -> list[Value] | None:
+def load_squares(m: Machine, tensor: Tensor, places: Iterator[Index]) -> list[Value] | None:
     """If these are a CPU's vectors across an array, and lie side by side, it reads them along it and turns them."""
-    first, lane = addresses[0], lane_of(addresses[0])
-    if not (m.target.is_cpu and lane and abs(first.stride(lane) or 0) > _WIDEST_SHUFFLED_STRIDE):
+    if not (
+        m.target.is_cpu
+        and (lane := lane_of(first := next(places)))
+        and abs(first.stride(lane) or 0) > _WIDEST_SHUFFLED_STRIDE
+    ):
         return None
+    addresses = [first, *places]
     width = math.gcd(len(addresses), lane.extent)
     if width == 1 or any(at != addresses[k - k % width] + k % width for k, at in enumerate(addresses)):
         return None

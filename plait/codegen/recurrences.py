@@ -16,12 +16,13 @@ from plait.ir.index import Index
 from plait.ir.node import Node
 from plait.ir.schedule import Nest
 from plait.ir.spec import BOOL
+from plait.ir.target import CACHE_LINE
 
 Element = tuple[Node, Index, int]
 """A carried tensor, where a row starts in it, and an offset from there."""
 
 
-_CACHE_LINE, _PAGE = 64, 4096
+_PAGE = 4096
 _TRIPS_AHEAD = 8
 
 
@@ -84,7 +85,7 @@ class RecurrenceEvaluator(NestEvaluator):
                 for copy in copies:
                     address = load.index[0].substitute(copy.env) + _TRIPS_AHEAD * stride
                     lanes = lane.extent if (lane := lane_of(address)) else 1
-                    for offset in range(0, lanes, _CACHE_LINE // load.dtype.itemsize):
+                    for offset in range(0, lanes, CACHE_LINE // load.dtype.itemsize):
                         memory.prefetch(self.m, self.tensors[load.param], address + offset)
 
     def _test(self, test: Term, copies: Sequence[Copy]) -> list[Value] | None:

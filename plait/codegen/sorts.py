@@ -16,9 +16,9 @@ from plait.codegen.memory import Tensor, load
 from plait.codegen.statements import Value
 from plait.ir.index import ZERO, Index
 from plait.ir.spec import INT32
+from plait.ir.target import CACHE_LINE
 
 _UINT8, _UINT32 = np.dtype(np.uint8), np.dtype(np.uint32)
-_CACHE_LINE = 64
 _AGREEING = Code(
     "agreeing({0}, {1})",
     (
@@ -123,7 +123,7 @@ class InOrder(_ByDigit):
                     # There are more streams of writes than the processor follows by itself.
                     for output in self.outputs:
                         tensor, address = self.address(output, line, target, ZERO)
-                        memory.prefetch(m, tensor, address + _CACHE_LINE // tensor.dtype.itemsize)
+                        memory.prefetch(m, tensor, address + CACHE_LINE // tensor.dtype.itemsize)
 
 
 class InTiles(_ByDigit):

@@ -20,10 +20,10 @@ from plait.ir.index import ZERO, Index, Var, flatten, unflatten
 from plait.ir.node import Node
 from plait.ir.schedule import Nest, Split, ceil_div
 from plait.ir.stages import Window, origin, recalls, shifts, window_of, windows
+from plait.ir.target import CACHE_LINE
 
 Part = tuple[Term, tuple[int, ...]]
 """A stage, at one position along its axes that have no window."""
-_CACHE_LINE = 64
 _WIDEST_PREFETCHED_STEP = 4
 _LINE = Var("line", 0)
 """In an environment, which of the lines that one step computes is meant."""
@@ -262,7 +262,7 @@ class CacheStencil(_Stencil):
             step = abs(load.index[0].stride(along[0]) or 1) if along else 0
             if load.free <= env.keys() and step <= _WIDEST_PREFETCHED_STEP:
                 count = len(firsts) * self.plane[self.last].lanes * step
-                for offset in range(0, count, _CACHE_LINE // load.dtype.itemsize):
+                for offset in range(0, count, CACHE_LINE // load.dtype.itemsize):
                     memory.prefetch(self.m, self.tensors[load.param], load.index[0].substitute(env) + offset)
 
     def _span(self, binder: Term, row: Var) -> int:

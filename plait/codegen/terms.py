@@ -64,11 +64,9 @@ class Evaluator:
         return known
 
     def _loaded_together(self, t: Term, envs: Sequence[Env]) -> list[Value] | None:
-        if t.kind != "load" or t.args or len(envs) < 2 or not self.m.target.is_cpu:
+        if t.kind != "load" or t.args or len(envs) < 2:
             return None
-        if (lane := lane_of(address := t.index[0].substitute(envs[0]))) is None or address.stride(lane) == 1:
-            return None
-        return memory.load_squares(self.m, self.tensors[t.param], [t.index[0].substitute(env) for env in envs])
+        return memory.load_squares(self.m, self.tensors[t.param], (t.index[0].substitute(env) for env in envs))
 
     def compute(self, value: Term, envs: Sequence[Env]) -> list[Value]:
         return [found[value] for found in self.values([value], envs)]

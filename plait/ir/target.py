@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+CACHE_LINE = 64
+"""The bytes that a CPU moves at once."""
 WARP = 32
 """Work-items that NVIDIA runs in step. Schedules for other GPUs use it as a width that suits them too."""
 

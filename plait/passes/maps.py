@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from plait.ir.formula import Formula, volume
 from plait.ir.schedule import Loops, Split
+from plait.ir.target import CACHE_LINE
 from plait.passes.accesses import Access, Run, heaviest
 from plait.passes.costs import SHORT, TINY
-from plait.passes.profiles import CACHE_LINE, Profile
+from plait.passes.profiles import Profile
 from plait.passes.sizing import (
     ceil_power,
     cpu_lanes,

@@ -8,8 +8,6 @@ from plait.ir.target import Target
 
 REGISTER_FILE = 64 * 1024
 """32-bit words in one unit of a GPU."""
-CACHE_LINE = 64
-"""The bytes that a CPU moves at once."""
 SECTOR = 32
 """The fewest bytes that a GPU moves to or from memory."""
 

@@ -15,11 +15,11 @@ from dataclasses import replace
 from plait.ir.formula import Formula, Term, inside, volume, walk
 from plait.ir.index import Var
 from plait.ir.schedule import Loops, Schedule, Split, ceil_div
-from plait.ir.target import WARP
+from plait.ir.target import CACHE_LINE, WARP
 from plait.passes.accesses import Access, Run, accesses, code_size, heaviest, instructions, nested, runs
 from plait.passes.costs import SHORT, TINY
 from plait.passes.maps import MOST_CODE, MapScheduler, Room
-from plait.passes.profiles import CACHE_LINE, SECTOR, Profile
+from plait.passes.profiles import SECTOR, Profile
 from plait.passes.sizing import (
     block_of,
     ceil_power,
