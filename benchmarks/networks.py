@@ -13,6 +13,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 
 import plait
@@ -37,6 +38,11 @@ options = plait.Options(float16=sys.argv[3] == "True")
 peak = next(int(line.split()[1]) for line in open("/proc/self/status") if line.startswith("VmHWM"))
 print(f"{time.perf_counter() - start:.2f} s and {peak / 1024:.0f} MiB", end="")
 """
+_ONE_CONVOLUTION = """
+<ir_version: 8, opset_import: ["": 17]>
+bare (float[1, 32, 8, 8] x, float[32, 32, 3, 3] w) => (float[1, 32, 6, 6] y) { y = Conv(x, w) }
+"""
+"""A process that runs this shows what the runtime needs without any weights."""
 
 
 def session_of(path: Path):
@@ -85,10 +91,12 @@ def compiled_torch(name: str, inputs: list[np.ndarray]):
 def print_startup(path: Path, model, inputs: list[np.ndarray], gpu: bool) -> None:
     """The time to a first result, imports included, and the peak memory of a new process with empty caches."""
     with tempfile.TemporaryDirectory() as folder:
-        saved, arrays = Path(folder, "model.plait"), Path(folder, "inputs.npz")
+        saved, bare = Path(folder, "model.plait"), Path(folder, "bare.onnx")
         model.lower(*inputs).compile().save(saved)
-        np.savez(arrays, *inputs)
-        for title, file in ("cold", path), ("saved", saved):
+        onnx.save(onnx.parser.parse_model(_ONE_CONVOLUTION), bare)
+        small = [np.ones((1, 32, 8, 8), np.float32), np.ones((32, 32, 3, 3), np.float32)]
+        for title, file, given in ("cold", path, inputs), ("saved", saved, inputs), ("one convolution", bare, small):
+            np.savez(arrays := Path(folder, "inputs.npz"), *given)
             empty = {key: str(Path(folder, title, key)) for key in ("PLAIT_CACHE_DIR", "CUDA_CACHE_PATH")}
             command = [sys.executable, "-c", _FIRST_RESULT, file, arrays, str(gpu)]
             figures = subprocess.run(command, env=os.environ | empty, stdout=subprocess.PIPE, text=True, check=True)
