@@ -19,7 +19,6 @@ from plait.runtime.kernels import KernelCache
 from plait.runtime.pool import ALIGNMENT, Pool, device_allocator, host_allocator, pinned_allocator
 from plait.runtime.streams import Stream
 
-_MOST_HELPERS = 4
 _lock = threading.RLock()
 _devices: list[Device] = []
 _open: dict[int, Device] = {}
@@ -105,9 +104,7 @@ class Device:
     def _start(self, context: Any) -> Device:
         forks.watch()
         self.context = context
-        self.kernels = KernelCache(
-            context, helpers=min((os.cpu_count() or 1) - 2, _MOST_HELPERS) if self.is_nvidia else 0
-        )
+        self.kernels = KernelCache(context, is_helped=self.is_nvidia and (os.cpu_count() or 1) > 2)
         self.stream = self._new_stream()
         name, largest = f"memory on {self.name}", self.handle.max_mem_alloc_size
         queue = cl.CommandQueue(context)

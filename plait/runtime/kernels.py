@@ -6,8 +6,8 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from queue import Empty, SimpleQueue
-from typing import Any, NamedTuple
+from queue import SimpleQueue
+from typing import Any, NamedTuple, TypeVar
 
 import pyopencl as cl
 
@@ -15,6 +15,7 @@ from plait.ir.program import SM_90A, Announce, Kernel, Program, link
 from plait.runtime import loader
 
 log = logging.getLogger(__name__)
+T = TypeVar("T")
 
 _BATCH = 48 << 10
 """Characters of source that take a driver about ten times as long as an empty program does."""
@@ -41,12 +42,16 @@ class Module(NamedTuple):
         return Binary(self.names, bytes(self.handle.get_info(cl.program_info.BINARIES)[0]))
 
 
+class _Batch(NamedTuple):
+    kernels: list[Kernel]
+    options: bytes
+
+
 class KernelCache:
     """The most recently used kernels of one device, by name and build options."""
 
-    def __init__(self, context: Any, capacity: int = 4096, helpers: int = 0) -> None:
-        """So many `helpers` build in contexts of their own, if the driver takes one program at a time in each."""
-        self._context, self._helpers = context, helpers
+    def __init__(self, context: Any, capacity: int = 4096, is_helped: bool = False) -> None:
+        self._context, self._is_helped = context, is_helped
         self._capacity = capacity
         self._modules: OrderedDict[tuple[str, bytes], Module] = OrderedDict()
         self._lock = threading.Lock()
@@ -58,22 +63,28 @@ class KernelCache:
         if not self._is_warm:
             self._is_warm = True
             idle = Kernel("idle", "__kernel void idle(__global float *x) { x[get_global_id(0)] = exp(*x); }")
-            self._in_builder([idle], b"")
+            self._in_builder(lambda: _from_source(self._context, [idle], b""))
 
-    def _in_builder(self, kernels: list[Kernel], options: bytes) -> Callable[[], Module]:
-        """Start a build, and give what waits for it. Intel's compiler sets itself up anew for each thread it is in."""
+    def _in_builder(self, build: Callable[[], T]) -> Future[T]:
+        """Start a build. They share one thread, as Intel's compiler sets itself up anew for each that it is in."""
         try:
-            return self._builder.submit(_from_source, self._context, kernels, options).result
+            return self._builder.submit(build)
         except RuntimeError:  # An interpreter that is exiting starts no threads.
-            return lambda: _from_source(self._context, kernels, options)
+            (done := Future[T]()).set_result(build())
+            return done
 
     @contextlib.contextmanager
     def building_ahead(self) -> Iterator[Announce]:
         """Builds the kernels that it is told of in batches, while the caller makes more. `build` does the rest."""
         waiting: dict[bytes, list[Kernel]] = {}
-        started: list[tuple[bytes, Callable[[], Module]]] = []
+        started: list[tuple[_Batch, Future[Module | None], Future[Binary]]] = []
         seen: set[str] = set()
-        helpers = _Helpers(self._context, self._helpers)
+        helper = _Helper(self._context)
+
+        def start(batch: _Batch) -> None:
+            offer = helper.offer(batch) if self._is_helped and started else Future[Binary]()
+            own = self._in_builder(lambda: _from_source(self._context, *batch) if offer.cancel() else None)
+            started.append((batch, own, offer))
 
         def announce(kernel: Kernel, build_options: Sequence[str]) -> None:
             options = " ".join(build_options).encode()
@@ -81,17 +92,28 @@ class KernelCache:
                 seen.add(kernel.name)
                 waiting.setdefault(options, []).append(kernel)
                 if sum(len(each.body) for each in waiting[options]) >= _BATCH:
-                    start = helpers.start if self._helpers > 0 and len(started) > 1 else self._in_builder
-                    started.append((options, start(waiting.pop(options), options)))
+                    start(_Batch(waiting.pop(options), options))
 
-        with contextlib.closing(helpers):
+        try:
             yield announce
-            if started:
-                started += [(options, self._in_builder(rest, options)) for options, rest in waiting.items()]
-            for options, result in started:
-                module = result()
+            for options, rest in waiting.items() if started else ():
+                start(_Batch(rest, options))
+            helper.close()
+            for batch, own, offer in started:
+                module = own.result() or self._handed_over(batch, offer)
                 with self._lock:
-                    self._remember(dict.fromkeys(module.names, module), options)
+                    self._remember(dict.fromkeys(module.names, module), batch.options)
+        finally:
+            # Batches are left only after an error or Ctrl-C. The process could not end before them.
+            for _, own, offer in started:
+                own.cancel()
+                offer.cancel()
+            helper.close()
+
+    def _handed_over(self, batch: _Batch, offer: Future[Binary]) -> Module:
+        with contextlib.suppress(BuildError):
+            return _from_binary(self._context, offer.result(), batch.options)
+        return _from_source(self._context, *batch)
 
     def build(self, program: Program, binaries: Iterable[Binary] = ()) -> dict[str, Module]:
         """The module that holds each kernel. Those that are neither known nor in `binaries` are built as one."""
@@ -106,7 +128,7 @@ class KernelCache:
                 except BuildError as error:
                     log.info("the driver refused a stored binary, so its kernels are built from source: %s", error)
             if missing := [kernel for name, kernel in kernels.items() if name not in found]:
-                module = self._in_builder(missing, options)()
+                module = self._in_builder(lambda: _from_source(self._context, missing, options)).result()
                 found.update(dict.fromkeys(module.names, module))
             self._remember(found, options)
         return found
@@ -119,46 +141,39 @@ class KernelCache:
             self._modules.popitem(last=False)
 
 
-class _Helpers:
-    """Threads that build side by side, each in a context of its own. The driver's cache hands their results over."""
+class _Helper:
+    """A second thread that builds, in a context of its own. The driver's cache hands its results over.
 
-    def __init__(self, context: Any, most: int) -> None:
-        self._context, self._most, self._count = context, most, 0
-        self._jobs: SimpleQueue[tuple[list[Kernel], bytes, Future[Binary]] | None] = SimpleQueue()
+    NVIDIA's driver builds one program at a time in each context. A context costs 100 MiB of the host, so one helps.
+    """
 
-    def start(self, kernels: list[Kernel], options: bytes) -> Callable[[], Module]:
-        self._jobs.put((kernels, options, done := Future[Binary]()))
-        if self._count < self._most:
+    def __init__(self, context: Any) -> None:
+        self._context = context
+        self._jobs: SimpleQueue[tuple[_Batch, Future[Binary]] | None] = SimpleQueue()
+        self._thread: threading.Thread | None = None
+
+    def offer(self, batch: _Batch) -> Future[Binary]:
+        """Whoever cancels the result, before the helper has begun on it, takes the batch back."""
+        self._jobs.put((batch, done := Future[Binary]()))
+        if self._thread is None:
+            self._thread = threading.Thread(target=self._serve, name="plait-build")
             with contextlib.suppress(RuntimeError):  # An interpreter that is exiting starts no threads.
-                threading.Thread(target=self._serve, name="plait-build").start()
-                self._count += 1
-
-        def result() -> Module:
-            if self._count and not done.exception():  # Perhaps the device had no memory for one more context.
-                with contextlib.suppress(BuildError):
-                    return _from_binary(self._context, done.result(), options)
-            return _from_source(self._context, kernels, options)
-
-        return result
+                self._thread.start()
+        return done
 
     def _serve(self) -> None:
-        with contextlib.ExitStack() as stack:
-            context = None
-            for kernels, options, done in iter(self._jobs.get, None):
-                try:
-                    context = context or stack.enter_context(loader.opening(self._context.devices[0]))
-                    done.set_result(_from_source(context, kernels, options).binary())
-                except Exception as error:
-                    done.set_exception(error)
+        # The device may have no memory for one more context. Then every batch is taken back.
+        with contextlib.suppress(cl.Error, MemoryError), loader.opening(self._context.devices[0]) as context:
+            for batch, done in iter(self._jobs.get, None):
+                if done.set_running_or_notify_cancel():
+                    try:
+                        done.set_result(_from_source(context, *batch).binary())
+                    except Exception as error:
+                        done.set_exception(error)
             del context
 
     def close(self) -> None:
-        """Jobs are left only after an error or Ctrl-C. They are dropped, as the process could not end before them."""
-        with contextlib.suppress(Empty):
-            while True:
-                self._jobs.get_nowait()
-        for _ in range(self._most):
-            self._jobs.put(None)
+        self._jobs.put(None)
 
 
 def _from_source(context: Any, kernels: list[Kernel], options: bytes) -> Module:
