@@ -27,7 +27,9 @@ from plait.passes import (
     attention,
     halving,
     layouts,
+    masking,
     movement,
+    quotients,
     regrouping,
     rounding,
     siblings,
@@ -47,8 +49,8 @@ from plait.passes.regions import settle
 from plait.passes.rewrite import Fired, rewrite
 from plait.passes.rolling import roll
 
-SUBSTITUTIONS = (attention.RULES, substitute.RULES, substitute.SHARING_RULES, streaming.RULES)
-PASSES = (simplify.RULES + movement.RULES, *SUBSTITUTIONS, regrouping.RULES, rounding.RULES)
+SUBSTITUTIONS = (attention.RULES, masking.RULES, substitute.RULES, substitute.SHARING_RULES, streaming.RULES)
+PASSES = (simplify.RULES + movement.RULES, *SUBSTITUTIONS, regrouping.RULES, quotients.RULES + rounding.RULES)
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,6 @@ __all__ = [
 
 _SUFFIXES = {
     "constant": ("_by_constant", ""),
-    "coarse": ("_coarsely", ""),
     "exact": ("",),
     "sum": ("_sum", ""),
     "weight": ("_of_weight", "_sum", ""),
@@ -46,7 +45,7 @@ def operation(name: str, dtype: DType, lanes: int, target: Target, precision: st
     """A row of `OPERATIONS` on its common `dtype`.
 
     `precision` is "exact", "sum" (a term of a float sum, which may be 2 ulp off) or "fast" (`fast_math`).
-    A quotient with a "constant" divisor is exact too, and a "coarse" one is except near the ends of the range.
+    A quotient with a "constant" divisor is exact too.
     The exponential of a "weight" may be off by as much as one more rounding of its argument would make it.
     """
     row, held = OPERATIONS[name], register_dtype(dtype)

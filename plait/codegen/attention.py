@@ -79,7 +79,7 @@ class TiledAttention(TiledScores):
             return [Operand(self, tiling.operands[2], env, values, axes, self.divide(mixing))]
 
         # float16's scores cannot overflow when they are scaled for the hardware's base-2 exponential.
-        score, scale = _in_base_two(tiling.fold.args[0]) if tiling.dtype == FLOAT16 else (tiling.fold.args[0], 1.0)
+        score, scale = _in_base_two(self.score) if tiling.dtype == FLOAT16 else (self.score, 1.0)
         softmax = RunningSoftmax(
             m,
             [m.constant(0, scoring.wide)] * len(scoring.rows),
@@ -147,12 +147,13 @@ class CachedAttention(CachedScores):
         with m.loop(Index(height)) as line:
             memory.store(m, mixed, [(line * across.tile + v, zeros[0]) for v in vectors])
         softmax = RunningSoftmax(m, zeros, keys.extent)
-        with m.loop(Index(keys.tiles)) as step:
-            along = Axis(keys, step * keys.tile)
+        first, count = self.visited(env, queries)
+        with m.loop(count) as step:
+            along = Axis(keys, (first + step) * keys.tile)
             tops = [m.variable("top", m.read(top)) for top in softmax.tops]
             with self.scored(env, queries, along, packed) as (tile, lines):
                 for v, top, points in zip(vectors, tops, lines, strict=True):
-                    scores = self.compute(tiling.fold.args[0], points)
+                    scores = self.compute(self.score, points)
                     memory.store(
                         m, weights, [((tile * down.tile + u) * across.tile + v, s) for u, s in enumerate(scores)]
                     )

@@ -21,6 +21,8 @@ from plait.ir.index import ZERO, Index
 from plait.ir.schedule import Split
 from plait.ir.spec import FLOAT32, FLOAT64, INT32, DType, is_half, wide_dtype
 
+Step = Callable[[Value, Value, Value], Value]
+"""Gives a total after one more element of each operand."""
 Chores = Sequence[Callable[[], None]]
 _TF32_BITS = -1 << 13
 _BITS_OF_ONE = 0xBF800000 - (1 << 32)
@@ -132,6 +134,31 @@ class Engine:
     def cell_order(self, k: Index) -> Index:
         """Which column of those cells meets place `k` along the right panel's depth."""
         return k
+
+
+class Pairs(Engine):
+    """The same tiles, with any `step` in place of the FMA. It stops where the operands do, as zeros would count."""
+
+    def __init__(
+        self, m: Machine, rows: Split, columns: Split, dtype: DType, identity: Value, step: Step, depth: int
+    ) -> None:
+        self.identity, self.step, self.unroll = identity, step, math.gcd(depth, 8)
+        super().__init__(m, rows, columns, dtype)
+
+    def zeros(self) -> list[Value]:
+        return [self.m.widen(self.identity, self.lanes)] * len(self.cells)
+
+    def _compute(self, left: Panel, right: Panel, fresh: bool) -> None:
+        m, unroll = self.m, math.gcd(self.unroll, right.depth)
+        if fresh:
+            self.set(self.zeros())
+        assert right.filled is not None
+        with m.loop(right.filled // unroll) as trip:
+            totals = self.get()
+            for k in (trip * unroll + j for j in range(unroll)):
+                cells = zip(self.cells, totals, strict=True)
+                totals = [self.step(left.read(m, r, k), right.read(m, c, k), total) for (r, c), total in cells]
+            self.set(totals)
 
 
 class Mma(Engine):

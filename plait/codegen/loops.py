@@ -68,7 +68,11 @@ class Accumulator:
             self.m.assign(variable, self.m.widen(value, self.lanes))
 
     def merge(self, states: Sequence[State]) -> State:
-        return self.combiner.merge(self.m.apply, states)
+        return self.combiner.merge(self._apply, states)
+
+    def _apply(self, name: str, *operands: Any) -> Value:
+        """A merge takes exponentials only as the weights of a softmax."""
+        return self.m.apply(name, *operands, precision="weight" if name == "exp" else "exact")
 
     def added(self, elements: list[tuple[State, Value]], ordered: bool, chained: bool) -> State:
         """The state after `elements`, each with whether it counts. `chained` adds products straight to the total."""

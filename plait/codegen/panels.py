@@ -51,6 +51,8 @@ class Panel(NamedTuple):
     depth: int
     rows_fast: bool
     swizzled: bool
+    filled: Index | None = None
+    """How much of the depth lies inside the operand, where that is known."""
 
     @property
     def size(self) -> int:
@@ -139,6 +141,10 @@ class Operand:
 
     def in_slot(self, slot: Index) -> Panel:
         return self.panel.moved(slot * (self.panel.size * (2 if self.divide else 1)))
+
+    def holding(self, tile: Index, slot: Index) -> Panel:
+        depth = self.axes(tile)[1]
+        return self.in_slot(slot)._replace(filled=(depth.room(ZERO) + 1).clamp(self.panel.depth + 1))
 
     def _envs(self, tile: Index) -> list[Env]:
         rows, depth = self.axes(tile)

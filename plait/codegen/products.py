@@ -10,15 +10,15 @@ from typing import NamedTuple
 
 from plait.codegen import memory, ptx
 from plait.codegen.collectives import State, local_array
-from plait.codegen.engines import ENGINES, Engine
-from plait.codegen.loops import NestEvaluator
+from plait.codegen.engines import ENGINES, Engine, Pairs
+from plait.codegen.loops import Accumulator, NestEvaluator
 from plait.codegen.machine import Machine, lane_index, lane_of
 from plait.codegen.memory import Tensor
 from plait.codegen.panels import CHUNK, Axis, Divide, Operand, Panel, runs_along
 from plait.codegen.statements import Value
 from plait.codegen.terms import Env
 from plait.codegen.totals import Totals
-from plait.ir.formula import Term, term
+from plait.ir.formula import Term, term, volume
 from plait.ir.index import ZERO, Index, unflatten
 from plait.ir.node import Node
 from plait.ir.schedule import Nest, Split, Tiling, ceil_div
@@ -115,7 +115,18 @@ class TiledProduct(Product):
     """Keeps a ring of panels in local memory, and fills those ahead while an engine multiplies."""
 
     def engine(self, rows: Split, columns: Split) -> Engine:
-        return ENGINES[self.tiling.engine](self.m, rows, columns, self.tiling.dtype, self.tiling.parts)
+        tiling = self.tiling
+        if not tiling.step:
+            return ENGINES[tiling.engine](self.m, rows, columns, tiling.dtype, tiling.parts)
+        fold = tiling.scoring or tiling.fold
+        total = Accumulator(self.m, fold, columns.lanes, mutable=False)
+
+        def step(left: Value, right: Value, before: Value) -> Value:
+            total.set((before,))
+            element = self.given(fold.args, dict(zip(tiling.operands, (left, right), strict=True)))
+            return total.added([(element, self.m.nonnegative(ZERO))], ordered=False, chained=True)[0]
+
+        return Pairs(self.m, rows, columns, tiling.dtype, total.identity[0], step, volume(fold.vars))
 
     def divide(self, engine: Engine) -> Divide | None:
         """How a right operand is split."""
@@ -132,9 +143,9 @@ class TiledProduct(Product):
         return [panel._replace(tensor=tensor, start=Index(sum(sizes[:k]))) for k, panel in enumerate(panels)]
 
     @contextmanager
-    def pipeline(self, count: int, ahead: int, operands: Sequence[Operand]) -> Iterator[Trip]:
+    def pipeline(self, trips: Index, ahead: int, operands: Sequence[Operand]) -> Iterator[Trip]:
         """A loop over tiles, each of which has arrived in its panels when its trip begins."""
-        m, slots = self.m, self.tiling.stages
+        m, slots, count = self.m, self.tiling.stages, trips.high
         for tile in map(Index, range(min(ahead, count))):
             for operand in operands:
                 operand.bring(tile, tile)
@@ -144,7 +155,7 @@ class TiledProduct(Product):
         # `wgmma` leaves a warp free while it runs, which is when to split and store what an earlier trip has read.
         early = self.tiling.engine == "wgmma"
         held = {o: [m.variable("next", value) for value in o.read(Index(ahead))] for o in passed if early}
-        with self._loop(Index(count)) as step:
+        with self._loop(trips) as step:
             self._in_background(f"wait_group {min(ahead, count) - 1}")
             if self.tiling.engine == "wgmma" and m.target.ptx:
                 ptx.instruction(m, "fence.proxy.async.shared::cta")
@@ -159,7 +170,7 @@ class TiledProduct(Product):
             def keep(operand: Operand) -> None:
                 operand.write(later, slot, [m.read(v) for v in held[operand]] if early else fetched[operand])
 
-            yield Trip(step, [o.in_slot(step % slots) for o in operands], [partial(keep, o) for o in passed])
+            yield Trip(step, [o.holding(step, step % slots) for o in operands], [partial(keep, o) for o in passed])
             for operand, variables in held.items():
                 for variable, value in zip(variables, fetched[operand], strict=True):
                     m.assign(variable, value)
@@ -206,7 +217,8 @@ class TiledProduct(Product):
         m, tiling, blocked = self.m, self.tiling, 0 < block < count
         totals = [m.variable("total", zero) for zero in engine.zeros()] if blocked else []
         pending = int(tiling.engine == "wgmma" and not blocked and tiling.stages > 2)
-        with self.pipeline(count, max(tiling.stages - 1 - pending, 1), operands) as (step, (left, right), chores):
+        ahead = max(tiling.stages - 1 - pending, 1)
+        with self.pipeline(Index(count), ahead, operands) as (step, (left, right), chores):
             engine.multiply(left, right, chores, fresh=blocked and block == 1, pending=pending)
             if blocked:
                 with m.when(m.nonnegative(step % block - (block - 1))):

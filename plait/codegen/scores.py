@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial, reduce
 from itertools import chain
 from typing import NamedTuple, TypeVar
 
 from plait.codegen.cached_products import CachedProduct
+from plait.codegen.collectives import State
 from plait.codegen.engines import Chores, Engine
 from plait.codegen.loops import Accumulator, in_order
 from plait.codegen.memory import Tensor
@@ -19,6 +21,7 @@ from plait.codegen.terms import Env
 from plait.ir.formula import Term
 from plait.ir.index import ZERO, Index
 from plait.ir.schedule import Split, ceil_div
+from plait.ir.spec import INT32
 
 T = TypeVar("T")
 Along = Callable[[Index], Axis]
@@ -44,11 +47,50 @@ class Scores(Product):
     def head(self) -> Split:
         return self.schedule.inner[self.scoring][0]
 
+    @property
+    def score(self) -> Term:
+        """What the fold makes of a product."""
+        return self._within[0] if self._within else self.tiling.fold.args[0]
+
+    @property
+    def _within(self) -> tuple[Term, ...]:
+        score = self.tiling.fold.args[0]
+        return score.args if score.kind == "apply" and score.param[0] == "within" else ()
+
+    def enter(self, group: Index) -> tuple[Env, Axis, Axis]:
+        """Under a causal mask the last queries take longest, so they start first."""
+        return super().enter(group * -1 + (self.schedule.groups - 1) if self._within else group)
+
+    def visited(self, env: Env, rows: Axis) -> tuple[Index, Index]:
+        """The first tile of keys that these queries meet, and how many they do."""
+        m, keys, size = self.m, self.keys, self.m.group_size
+        if not self._within:
+            first, count = self.stretch(keys, env)
+            return first, Index(count)
+        ends = [m.variable(name, m.constant(n, INT32)) for name, n in (("first", keys.extent - 1), ("last", 0))]
+
+        def widest(states: Sequence[State]) -> State:
+            firsts, lasts = zip(*states, strict=True)
+            return reduce(partial(m.apply, "minimum"), firsts), reduce(partial(m.apply, "maximum"), lasts)
+
+        with m.loop(Index(ceil_div(rows.split.tile, size))) as step:
+            row = m.at_most(rows.start + (step * size + m.thread) % rows.split.tile, rows.split.extent - 1)
+            point = {**env, **Axis(rows.split, ZERO).at(row)}
+            own = tuple(self.compute(end, [point])[0] for end in self._within[1:])
+            for end, value in zip(ends, widest([tuple(map(m.read, ends)), own]), strict=True):
+                m.assign(end, value)
+        (found,) = self.exchange.combine([(tuple(map(m.read, ends)), widest)], Split((), threads=size))
+        first, last = (m.from_data(end, keys.extent) // keys.tile for end in found)
+        return first, (last - first).clamp(keys.tiles) + 1
+
     def add(self, total: Accumulator, points: Sequence[Env], rooms: Sequence[Index]) -> None:
         """Fold in the elements at these points, but for those whose room is negative."""
-        fold = self.tiling.fold
+        m, fold = self.m, self.tiling.fold
         states = zip(*(self.compute(arg, points) for arg in fold.args), strict=True)
-        elements = list(zip(states, map(self.m.nonnegative, rooms), strict=True))
+        elements = list(zip(states, map(m.nonnegative, rooms), strict=True))
+        if (lanes := max(value.lanes for state, _ in elements for value in state)) > total.lanes:
+            # One total for all the lanes leaves more registers for the product.
+            elements = [(tuple(m.lane(v, k) for v in s), m.lane(c, k)) for s, c in elements for k in range(lanes)]
         total.set(total.added(elements, in_order(fold, (self.keys,)), chained=False))
 
 
@@ -68,14 +110,13 @@ class TiledScores(Scores, TiledProduct):
     def run(self, group: Index) -> None:
         m, (env, rows, _), engine = self.m, self.enter(group), self.engine(self.schedule.rows[-2], self.keys)
         self.lay_out(engine)
-        totals = [Accumulator(m, self.tiling.fold, engine.lanes, mutable=True) for _ in engine.rows]
+        totals = [Accumulator(m, self.tiling.fold, 1, mutable=True) for _ in engine.rows]
         with self.scored(engine, env, rows, lambda _: []) as (along, points, _, chores):
             for total, line in zip(totals, in_lines(points, len(totals)), strict=True):
                 self.add(total, line, [along.room(column) for column in engine.columns])
             for chore in chores:
                 chore()
-        lanes = [[tuple(m.lane(v, k) for v in total.get()) for k in range(engine.lanes)] for total in totals]
-        own = [(total.merge(states), total.merge) for total, states in zip(totals, lanes, strict=True)]
+        own = [(total.get(), total.merge) for total in totals]
         states, member = self.exchange.combine(own, engine.team), m.thread % engine.team.threads
         cells = [(row, member, state) for row, state in zip(engine.rows, states, strict=True)]
         self.write(env, rows, Axis(Split(()), ZERO), cells)
@@ -95,7 +136,7 @@ class TiledScores(Scores, TiledProduct):
         self, engine: Engine, env: Env, rows: Axis, others: Callable[[Along], list[Operand]]
     ) -> Iterator[Scored]:
         """A loop over tiles of keys, in which `others` arrive too."""
-        tiling, head, (first, count) = self.tiling, self.head, self.stretch(self.keys, env)
+        tiling, head, (first, count) = self.tiling, self.head, self.visited(env, rows)
 
         def along(tile: Index) -> Axis:
             return Axis(self.keys, (first + tile) * self.keys.tile)
@@ -123,7 +164,7 @@ class TiledScores(Scores, TiledProduct):
                 engine.multiply(queries.panel, panels[0], chores[:early], fresh=True)
                 yield known(step, engine.get(), panels[1:], chores[early:])
             return
-        with self._loop(Index(count)) as step:
+        with self._loop(count) as step:
             operands = others(lambda _: along(step))
             for operand in operands:
                 operand.bring(ZERO, ZERO)
@@ -138,20 +179,17 @@ class CachedScores(Scores, CachedProduct):
 
     def run(self, group: Index) -> None:
         m, fold, (env, queries, columns) = self.m, self.tiling.fold, self.enter(group)
-        packed, vectors, (first, count) = (
-            self.packed(env, queries),
-            self.vectors(queries.split),
-            self.stretch(self.keys, env),
-        )
+        packed, vectors = self.packed(env, queries), self.vectors(queries.split)
+        first, count = self.visited(env, queries)
         totals = [Accumulator(m, fold, queries.split.lanes, mutable=True) for _ in vectors]
-        with m.loop(Index(count)) as step:
+        with m.loop(count) as step:
             along = Axis(self.keys, (first + step) * self.keys.tile)
-            partials = [Accumulator(m, fold, queries.split.lanes, mutable=True) for _ in vectors]
+            subtotals = [Accumulator(m, fold, queries.split.lanes, mutable=True) for _ in vectors]
             with self.scored(env, queries, along, packed) as (tile, lines):
-                for partial, points in zip(partials, lines, strict=True):
-                    self.add(partial, points, [along.room(tile * len(points) + u) for u in range(len(points))])
-            for total, partial in zip(totals, partials, strict=True):
-                total.set(total.merge([total.get(), partial.get()]))
+                for subtotal, points in zip(subtotals, lines, strict=True):
+                    self.add(subtotal, points, [along.room(tile * len(points) + u) for u in range(len(points))])
+            for total, subtotal in zip(totals, subtotals, strict=True):
+                total.set(total.merge([total.get(), subtotal.get()]))
         self.write(env, queries, columns, [(v, ZERO, total.get()) for v, total in zip(vectors, totals, strict=True)])
 
     def packed(self, env: Env, queries: Axis) -> Tensor:

@@ -71,6 +71,13 @@ class Evaluator:
     def compute(self, value: Term, envs: Sequence[Env]) -> list[Value]:
         return [found[value] for found in self.values([value], envs)]
 
+    def given(self, roots: Sequence[Term], known: dict[Term, Value]) -> tuple[Value, ...]:
+        """The values of roots that vary only through the `known` terms."""
+        for t in post_order(roots, lambda t: t.args if t.free and t not in known else ()):
+            if t not in known:
+                known[t] = self._value(t, {}, known, {}, ()) if t.free else self.compute(t, [{}])[0]
+        return tuple(known[root] for root in roots)
+
     def locate(self, index: Index, env: Env, known: Mapping[Term, Value]) -> Index:
         return index.substitute(env, lambda data: self.m.from_data(known[data.value], data.extent))
 

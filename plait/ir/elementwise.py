@@ -55,6 +55,10 @@ def _fma(a: Any, b: Any, c: Any) -> Any:
     return (a.astype(wide) * b + c).astype(a.dtype)
 
 
+def _first(*operands: Any) -> Any:
+    return np.broadcast_arrays(*operands)[0]
+
+
 _ROWS = [
     _row(np.add, {FLOAT: "{0} + {1}", INT: "$MODULAR({0}) + $MODULAR({1})"}),
     _row(np.subtract, {FLOAT: "{0} - {1}", INT: "$MODULAR({0}) - $MODULAR({1})"}),
@@ -104,6 +108,8 @@ _ROWS = [
     Operation("mantissa", lambda x: np.frexp(x)[0], (None,), FLOAT, cost=8, c={FLOAT: "$mantissa({0})"}, rounds=False),
     Operation("exponent", lambda x: np.frexp(x)[1], (None,), FLOAT, INT32, cost=8, c={FLOAT: "$exponent({0})"}),
     Operation("where", np.where, (BOOL, None, None), ANY, c={ANY: "{0} ? {1} : {2}"}, rounds=False),
+    # Attention's scores, with the first and the last key of their row that can have any weight.
+    Operation("within", _first, (None, INT32, INT32), FLOAT, cost=0, c={FLOAT: "{0}"}, rounds=False),
     Operation("fma", _fma, (None, None, None), FLOAT, c={FLOAT: "fma({0}, {1}, {2})"}),
 ]
 

@@ -96,6 +96,9 @@ class Tiling:
     slope: int = 0
     """If it is 1 or -1, only the elements are needed at which `slope * (column - row)` is not negative."""
 
+    step: int = 0
+    """If the operands are not simply multiplied, the instructions that each pair of elements takes."""
+
     @property
     def dtype(self) -> DType:
         return self.operands[0].dtype
@@ -126,7 +129,7 @@ class Schedule:
 
     def __str__(self) -> str:
         inner = dict.fromkeys(", ".join(map(str, loops)) for loops in self.inner.values() if loops)
-        family = self.family + (f" by {self.tiling.engine}" if self.tiling else "")
+        family = self.family + (f" by {'pairs' if self.tiling.step else self.tiling.engine}" if self.tiling else "")
         return "; ".join([f"{family} over {', '.join(map(str, self.rows)) or 'one row'}", *inner])
 
 

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from plait.ir.schedule import Schedule, Split, Tiling, ceil_div
-from plait.ir.spec import Spec, is_half
-from plait.passes.engine_tiles import engines
+from plait.ir.spec import DType, Spec, is_half
+from plait.passes.engine_tiles import best_rate, engines
 from plait.passes.product_tiles import Shape, register_tile, stretches
 from plait.passes.profiles import REGISTER_FILE, Profile
 from plait.passes.sizing import rounds
@@ -42,6 +42,11 @@ def should_stream(head: int, width: int, scores: Spec, profile: Profile) -> bool
     return width <= widest or scores.nbytes > MOST_STORED
 
 
+def seconds(scores: int, features: int, dtype: DType, profile: Profile) -> float:
+    """About how long attention takes. `features` are those of a key and a value together."""
+    return profile.computing(scores * (features / best_rate(dtype, profile) + _SOFTMAX))
+
+
 def schedule(
     tiling: Tiling, shape: Shape, head: Split, profile: Profile, fast_math: bool
 ) -> tuple[Schedule, int] | None:
@@ -50,7 +55,7 @@ def schedule(
         return (plan := _in_cache(tiling, shape, head, profile)), _chunks(plan, profile)
     choices = [
         choice
-        for engine, parts, rate in engines(tiling.dtype, profile, fast_math)
+        for engine, parts, rate in engines(tiling.dtype, tiling.step, profile, fast_math)
         for choice in _choices(replace(tiling, engine=engine, parts=parts), shape, head, rate, profile)
     ]
     if not choices:
@@ -91,6 +96,7 @@ def _heads(tiling: Tiling, head: Split) -> Iterator[tuple[Tiling, Split]]:
     line = 16 if tiling.engine == "fma" else 128 // tiling.dtype.itemsize
     granule = line if tiling.engine == "mma" and tiling.dtype.itemsize > 2 else 16
     chain = head.extent if is_half(tiling.dtype) else _LONGEST_CHAIN // tiling.parts
+    chain = chain if tiling.scoring and rounds(tiling.scoring) else head.extent
     if head.extent <= chain:
         yield replace(tiling, stages=2), replace(head, unroll=ceil_div(head.extent, granule) * granule)
     for stages in (2,) if tiling.engine == "fma" else (4, 3, 2):
@@ -135,7 +141,8 @@ def _choices(
             * span
             / min(plan.groups * _chunks(plan, profile) / profile.target.compute_units, 1)
         )
-        each = (head.tiles * head.tile * (_REFETCHING if head.tiles > 1 else 1) + width) / rate + _SOFTMAX
+        features = head.extent if tiling.step else head.tiles * head.tile
+        each = (features * (_REFETCHING if head.tiles > 1 else 1) + width) / rate + _SOFTMAX
         # Warps that take their softmax overlap only with others on the unit that multiply.
         resident = min(REGISTER_FILE // ((words + _SPARE_REGISTERS) * plan.group_size), room // held)
         idle = 0.45 * (resident * plan.group_size < 256) + 0.07 * (resident == 1)

@@ -110,6 +110,7 @@ def cones(graph: Graph) -> dict[Node, Cone]:
         length = length_of(node) if node is folded(node) else 1
         own = OPERATIONS[node.op.name].cost if isinstance(node.op, Elementwise) else not is_free(node)
         instructions, reduction, leaves = float(own), None, frozenset[Node]()
+        constant = all(found[arg].constant for arg in node.args) and not isinstance(node.op, Region | Patch)
         for arg in dict.fromkeys(node.args):
             base = under_view(arg)
             cone = found[base]
@@ -117,7 +118,8 @@ def cones(graph: Graph) -> dict[Node, Cone]:
             spread = base.size * TINY < node.size * length
             # A wide product is stored whole, if it is cut into pieces or is itself one.
             is_piece = isinstance(node.op, Concatenate | Update) or arg.size < base.size
-            apart = is_piece and cone.reduction and is_wide_product(cone.reduction)
+            is_prepared = cone.constant and not constant
+            apart = cone.reduction and (is_prepared or (is_piece and is_wide_product(cone.reduction)))
             if apart or (base.args and cone.instructions > SHORT * TINY * (not cone.reduction) and spread):
                 instructions, leaves = instructions + 1, leaves | {base}
             else:
@@ -127,6 +129,5 @@ def cones(graph: Graph) -> dict[Node, Cone]:
             leaves, instructions, reduction = frozenset([node]), 1, None
         elif len(leaves) > _MOST_LEAVES:
             leaves, instructions = frozenset([node]), max(instructions, 1e3)
-        constant = all(found[arg].constant for arg in node.args) and not isinstance(node.op, Region | Patch)
         found[node] = Cone(min(instructions * length, 1e9), leaves, node if length > TINY else reduction, constant)
     return found

@@ -17,9 +17,12 @@ from plait.ir.spec import FLOAT32, FLOAT64, DType, is_float, is_half
 from plait.passes.accesses import accesses, heaviest, instructions
 from plait.passes.product_tiles import Shape
 from plait.passes.profiles import REGISTER_FILE, Profile
+from plait.passes.sizing import rounds
 
 _LONGEST_CHAIN = 4096
 """Products that are added one after another before they join a separate total."""
+_LONGEST_SUM = 256
+"""The same for other terms, which NumPy adds pairwise."""
 _CHUNKS = (1, 2, 3, 4, 6, 8, 12, 16, 32, 64, 128, 256, 512)
 _SPARE_REGISTERS = 40
 _MOST_RESIDENT = 4
@@ -71,17 +74,24 @@ class _Choice(NamedTuple):
     """Elements of each step that go by way of registers."""
 
 
-def engines(dtype: DType, profile: Profile, fast_math: bool) -> Iterator[tuple[str, int, float]]:
+def engines(dtype: DType, step: int, profile: Profile, fast_math: bool) -> Iterator[tuple[str, int, float]]:
     """Each engine that can multiply this type, the parts that it splits an operand in, and its rate against FMAs."""
     # Cards for graphics multiply TF32 no faster than float32, so three products would lose.
-    tier, strong = profile.target.tensor_cores, profile.target.ptx in (0, 80, 90, 100)
-    yield "fma", 1, 0.8 / max(dtype.itemsize / 4, 1)
+    tier, strong = "" if step else profile.target.tensor_cores, profile.target.ptx in (0, 80, 90, 100)
+    yield "fma", 1, 0.8 / max(dtype.itemsize / 4, 1) / max(step, 1)
     if tier and is_half(dtype):
         yield tier, 1, 20 if tier == "wgmma" else 8
     elif tier and dtype == FLOAT32 and (fast_math or strong):
         yield tier, 1 if fast_math else 2, (4.7 if tier == "wgmma" else 3.3) / (1 if fast_math else 3)
     elif tier == "wgmma" and dtype == FLOAT64:
         yield "mma", 1, 1.2
+
+
+def best_rate(dtype: DType, profile: Profile) -> float:
+    """That of the quickest engine for a product, against FMAs."""
+    if profile.target.is_cpu:
+        return 1 / max(dtype.itemsize / 4, 1)
+    return max(rate for *_, rate in engines(dtype, 0, profile, False))
 
 
 class _Side(NamedTuple):
@@ -122,6 +132,7 @@ def _fit(tiling: Tiling, shape: Shape, tile: _Tile, routes: list[float], profile
     passed = int(tile.rows * routes[0] + tile.columns * routes[1]) * length
     # Tensor cores round towards zero as they add, which a float32 result shows after a single tile.
     chain = length if tiling.parts > 1 else _LONGEST_CHAIN * (16 if is_half(dtype) else 1) * is_float(dtype)
+    chain = _LONGEST_SUM * rounds(tiling.fold) * is_float(dtype) if tiling.step else chain
     words = tile.rows * tile.columns // size * max(dtype.itemsize // 4, 1) * (2 if 0 < chain < shape.sizes[3] else 1)
     most = REGISTER_FILE // (size * (words + _SPARE_REGISTERS * tiling.parts) + passed)
     if size > profile.target.max_work_group or words > profile.registers:
@@ -175,7 +186,7 @@ def on_gpu(
     nbytes = sum(access.itemsize for access in accesses(after) if access.address.free >= set(formula.rows))
     epilogue, found = instructions(after) / 3 + nbytes / _EPILOGUE_BYTES, []
     sides = [_Side.of(operand, shape) for operand in tiling.operands]
-    for engine, parts, rate in engines(tiling.dtype, profile, fast_math):
+    for engine, parts, rate in engines(tiling.dtype, tiling.step, profile, fast_math):
         for choice, swapped in _choices(replace(tiling, engine=engine, parts=parts), shape, sides, profile):
             steps = choice.plan.inner[tiling.fold][0].tiles
             # Far more chunks than fill the device only add partial results.

@@ -31,6 +31,8 @@ from plait.passes.sites import free_in, fresh_point, lookups, reads, variables_o
 Needs = dict[Draft, dict[Site, None]]
 _MOST_SITES = 64
 _MERGE_TRIES = 4
+_SMALL_TOTALS = 1 << 20
+"""Bytes of a constant reduction that are kept even if it reads no array."""
 
 
 @dataclass
@@ -101,7 +103,8 @@ class _Fuser:
         """Whether to compute the node once and keep it: it is constant, and not much larger than what it comes from."""
         cone = self.admission.cones[node]
         widens = isinstance(node.op, Cast) and is_padding(node)
-        return cone.constant and not widens and 0 < node.spec.nbytes <= TINY * cone.nbytes
+        most = max(TINY * cone.nbytes, _SMALL_TOTALS * (cone.reduction is not None))
+        return cone.constant and not widens and 0 < node.spec.nbytes <= most
 
     def _place(self, node: Node) -> None:
         needs = self._merge_readers(node)

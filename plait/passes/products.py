@@ -17,6 +17,7 @@ from plait.passes.accesses import Run, accesses, heaviest, instructions, nested
 from plait.passes.costs import SHORT, TINY
 from plait.passes.drafts import Draft
 from plait.passes.engine_tiles import on_gpu
+from plait.passes.pairing import Pairing, pairing
 from plait.passes.product_tiles import Shape, in_cache
 from plait.passes.profiles import Profile
 from plait.passes.sizing import is_long
@@ -56,9 +57,12 @@ def schedule(
         return None
     (fold,) = long
     deeper = [binder for binder in nested(fold) if is_long(binder)]
-    left, right = fold.args[0], fold.args[-1]
-    is_streamed = any(isinstance(node.op, StreamedReduce) for node in draft.components) and bool(deeper)
-    if not (is_streamed or fold.param == ("attend" if deeper else "dot")) or not set(formula.rows) <= fold.free:
+    paired = pairing((*deeper, fold)[0], profile) if fold.param != "attend" else None
+    left, right = paired.operands if paired else (fold.args[0], fold.args[-1])
+    is_streamed = bool(deeper) and bool(paired or any(isinstance(n.op, StreamedReduce) for n in draft.components))
+    if not (is_streamed or paired or fold.param == ("attend" if deeper else "dot")):
+        return None
+    if not set(formula.rows) <= (deeper[0] if deeper and paired else fold).free:
         return None
     sides = ([v for v in formula.rows if v not in other.free] for other in (right, left))
     rows, columns = (list(formula.rows), []) if is_streamed else sides
@@ -69,7 +73,9 @@ def schedule(
         _in_memory_order(fold.vars, inside(fold)),
     )
     if deeper:
-        found = _streamed(formula, fold, deeper, shape, profile, fast_math)
+        found = _streamed(formula, fold, deeper, shape, paired, profile, fast_math)
+    elif paired:
+        found = _paired(formula, fold, shape, paired, profile)
     else:
         is_upper = any(isinstance(node.op, UpperProduct) for node in draft.components)
         found = _product(
@@ -130,20 +136,35 @@ def _product(
     return on_gpu(formula, tiling, shape, profile, fast)
 
 
+def _paired(
+    formula: Formula, fold: Term, shape: Shape, paired: Pairing, profile: Profile
+) -> tuple[Schedule, int] | None:
+    operands = paired.operands
+    if min(shape.sizes[1:3]) < _THIN:
+        return None
+    if _swaps_sides(formula, shape, operands, profile):
+        shape, operands = shape.swapped(), operands[::-1]
+    return on_gpu(formula, Tiling("vectors", fold, operands, step=paired.step), shape, profile, False)
+
+
 def _streamed(
-    formula: Formula, fold: Term, deeper: list[Term], shape: Shape, profile: Profile, fast_math: bool
+    formula: Formula, fold: Term, deeper: list[Term], shape: Shape, paired: Pairing | None, profile: Profile, fast: bool
 ) -> tuple[Schedule, int] | None:
     scoring, values = deeper[0], fold.args[2:] if fold.param == "attend" else ()
-    if len(deeper) > 1 or scoring.param != "dot" or any(map(is_long, nested(scoring))) or scoring in walk(values):
+    sides, step = paired or (scoring.args * (scoring.param == "dot"), 0)
+    if len(deeper) > 1 or not sides or any(map(is_long, nested(scoring))) or scoring in walk(values):
         return None
-    query, key = scoring.args if scoring.args[0].free.isdisjoint(fold.vars) else scoring.args[::-1]
+    query, key = sides if sides[0].free.isdisjoint(fold.vars) else sides[::-1]
     # A variable that the keys have, and the values lack, is part of the batch.
     shared = tuple(var for var in shape.rows if var in key.free)
     shape = shape._replace(batch=shape.batch + shared, rows=tuple(var for var in shape.rows if var not in shared))
     head = Split(_in_memory_order(scoring.vars, inside(scoring)))
     if not shape.rows or bool(values) != bool(shape.columns) or not query.free.isdisjoint(fold.vars):
         return None
+    if paired and min(shape.sizes[1], shape.sizes[3]) < _THIN:
+        return None
     # Attention's weights are rounded to the operands' type, which a wider result would show.
     narrow = _narrowed(wide := (query, key, *values))
-    operands = narrow if not values or _is_rounded(fold, formula, narrow[0].dtype) else wide
-    return attention_tiles.schedule(Tiling("vectors", fold, operands, scoring=scoring), shape, head, profile, fast_math)
+    operands = narrow if not paired and (not values or _is_rounded(fold, formula, narrow[0].dtype)) else wide
+    tiling = Tiling("vectors", fold, operands, scoring=scoring, step=step)
+    return attention_tiles.schedule(tiling, shape, head, profile, fast)

@@ -4,15 +4,15 @@ Both are decided on the graph, so a value has the same bits in every kernel that
 """
 
 from plait.ir import build
-from plait.ir.graph import Graph, post_order
+from plait.ir.graph import Graph
 from plait.ir.node import Node
 from plait.ir.primitives import Cast, Contraction, Elementwise, Reduce, View
 from plait.ir.spec import FLOAT32, FLOAT64, is_float
+from plait.passes.quotients import moderate_divisor
 from plait.passes.rewrite import Context, Rule, rule
 from plait.passes.simplify import fold_constants, name_of, uniform_value
 
 RULES: list[Rule] = [Rule(Elementwise, fold_constants), Rule(Cast, fold_constants)]
-_MODERATE = 2.0**20
 _ROUNDINGS = ("floor", "ceil", "trunc", "rint", "floor_divide", "remainder", "fmod")
 _MOST_PRODUCTS = 64
 """Between a node and its sums. Beyond this it is left exact, which keeps the search short."""
@@ -62,33 +62,11 @@ def fuse_multiply_add(node: Node, context: Context) -> Node | None:
     return None
 
 
-def _hides_extremes(node: Node, graph: Graph, may_overflow: bool) -> bool:
-    """Whether no result shows the last bit of `node` where that is tiny, or about to overflow."""
-
-    def passes_on(user: Node) -> bool:
-        return isinstance(user.op, View) or name_of(user) in ("negative", "absolute")
-
-    def hides(user: Node) -> bool:
-        is_square = name_of(user) == "multiply" and user.args[0] is user.args[1]
-        return (
-            is_square or name_of(user) in ("exp", "exp2") or (name_of(user) in ("rint", "trunc") and not may_overflow)
-        )
-
-    forms = post_order([node], lambda form: filter(passes_on, graph.users[form]))
-    return all(form not in graph.outputs and all(passes_on(u) or hides(u) for u in graph.users[form]) for form in forms)
-
-
 def precisions(graph: Graph) -> dict[Node, str]:
     """The nodes that have a quicker form than the general one, each with its `precision` for `codegen.arithmetic`."""
-    found = dict.fromkeys(summands(graph), "sum")
-    for node in graph:
-        divisor = uniform_value(node.args[1]) if name_of(node) == "divide" else None
-        if divisor is not None and node.dtype in (FLOAT32, FLOAT64) and 1 / _MODERATE < abs(divisor) < _MODERATE:
-            is_coarse = _hides_extremes(node, graph, abs(divisor) < 1)
-            # float32's own division costs no more than the test that "constant" makes.
-            if node.dtype == FLOAT64 or (is_coarse and node not in found):
-                found[node] = "coarse" if is_coarse else "constant"
-    return found
+    # float32's own division costs no more than the test that "constant" makes.
+    by_constants = (node for node in graph if node.dtype == FLOAT64 and moderate_divisor(node))
+    return dict.fromkeys(summands(graph), "sum") | dict.fromkeys(by_constants, "constant")
 
 
 def summands(graph: Graph) -> set[Node]:

@@ -258,6 +258,14 @@ class _Scheduler(MapScheduler):
             wide = min(16, threads, ceil_power(volume(last) / unroll))
             down = min(threads // wide, ceil_power(volume(slow) / side.unroll))
             return replace(side, threads=down, spacing=wide), Split(last, 1, unroll, wide, adjacent=True)
+        others = {t for t in walk(long) if t.kind == "load" and t.free.isdisjoint(last)}
+        along = {var for binder in long for var in binder.vars}
+        record = sum(t.dtype.itemsize * volume(t.free - along - set(slow)) for t in others if t.free & along)
+        if top and record > self.profile.wide_record and volume(last) >= WARP * unroll:
+            # A warp that read many wide points would fetch a cache line for each.
+            wide = max(threads // team, WARP)
+            self._loops(long, threads // wide, wide, False, copies * unroll)
+            return (Split(slow),) * bool(slow) + (Split(last, 1, unroll, wide, adjacent=True),)
         self._loops(long, team, spacing, False, copies * unroll)
         abreast = min(threads // team, ceil_power(volume(last) / unroll))
         own_split = Split(last, 1, unroll, abreast, spacing * team, adjacent=True)

@@ -9,7 +9,7 @@ from plait.ir.placed import UpperProduct
 from plait.ir.primitives import Contraction, Iota
 from plait.ir.spec import INT32
 from plait.passes.costs import is_wide_product, length_of
-from plait.passes.engine_tiles import engines
+from plait.passes.engine_tiles import best_rate
 from plait.passes.rewrite import Context, Rule, rule
 from plait.passes.sites import free_in, fresh_point, reads
 from plait.passes.streaming import is_streamed
@@ -32,9 +32,7 @@ def symmetric_product(node: Node, context: Context) -> Node | None:
     left, right = reads(node, point).operands
     if left != reads(node, (*batch, j, i)).operands[1] or (i.free <= free_in(left[1])) == (i.free <= free_in(right[1])):
         return None
-    slowest = max(node.dtype.itemsize / 4, 1)
-    rate = 1 / slowest if profile.target.is_cpu else max(rate for *_, rate in engines(node.dtype, profile, False))
-    saved = _SAVED * profile.computing(node.size * length_of(node)) / rate
+    saved = _SAVED * profile.computing(node.size * length_of(node)) / best_rate(node.dtype, profile)
     if saved < profile.launch + profile.moving(3 * node.spec.nbytes) or is_streamed(node, context):
         return None
     upper = Node(UpperProduct(op.left, op.right, op.result), *node.args, source=node.source)

@@ -5,8 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import plait
+from plait.testing import assert_same
 from plait.testing.strategies import seeds, small_values
-from tests.passes.harness import H100, ZEN, accurate, exact, limits, lowered, targets
+from tests.passes.harness import H100, ZEN, accurate, exact, jit, limits, lowered, targets
 from tests.strategies import define
 
 DISTANCES = ["(d * d).sum(-1)", "np.abs(d).sum(-1)", "np.abs(d).max(-1)", "(x[:, None] * y).sum(-1)"]
@@ -21,6 +23,11 @@ REDUCTIONS = [
     "r.max(1), r.max(0)",
 ]
 counts = st.sampled_from([1, 5, 16, 33, 100, 259])
+
+
+def program(distance, reduction):
+    source = f"def f(x, y):\n    d = x[:, None, :] - y[None, :, :]\n    r = {distance}\n    return {reduction}\n"
+    return define(source)["f"]
 
 
 @pytest.mark.gpu_schedules
@@ -38,11 +45,55 @@ def test_pairwise_programs(data, n, m, width, dtype, target, limits):
         np.random.default_rng(data.draw(seeds)),
         *(data.draw(st.sampled_from(c)) for c in (DISTANCES, REDUCTIONS)),
     )
-    source = f"def f(x, y):\n    d = x[:, None, :] - y[None, :, :]\n    r = {distance}\n    return {reduction}\n"
     x, y = small_values(rng, (n, width), dtype), small_values(rng, (m, width), dtype)
     if x.dtype.kind == "f" and data.draw(st.booleans()):
         x.flat[rng.integers(x.size)] = data.draw(st.sampled_from([np.nan, np.inf]))
-    exact(define(source)["f"], x, y, target=target, limits=limits)
+    exact(program(distance, reduction), x, y, target=target, limits=limits)
+
+
+FOLDS = [
+    *DISTANCES[:3],
+    "(x[:, None] + y).min(-1)",
+    "np.minimum(x[:, None] * 2, y + 1).sum(-1)",
+    "(np.abs(d) + y[0, :2].sum()).sum(-1)",
+]
+
+
+@pytest.mark.gpu_schedules
+@given(
+    st.data(), st.sampled_from(FOLDS), st.sampled_from(REDUCTIONS), st.sampled_from(["f2", "f4", "f8", "i8"]), targets()
+)
+def test_many_features(data, distance, reduction, dtype, target):
+    n, m, width = (data.draw(st.sampled_from(c)) for c in ([16, 70, 131], [20, 64, 150], [12, 16, 37, 64, 300]))
+    rng, is_batched = np.random.default_rng(data.draw(seeds)), data.draw(st.booleans())
+    x, y = (rng.integers(-1, 2, (2, count, width)).astype(dtype) for count in (n, m))
+    if x.dtype.kind == "f" and data.draw(st.booleans()):
+        y.flat[rng.integers(y.size)] = data.draw(st.sampled_from([np.nan, np.inf]))
+    x, y = (data.draw(st.sampled_from([a, a.mT.copy().mT])) for a in (x, y))
+    function = program(distance, reduction)
+    exact(function, x[0], y[0], target=target)
+    if is_batched:
+        assert_same(jit(plait.vmap(function), target)(x, y), _stacked(map(function, x, y)))
+
+
+def _stacked(results):
+    first, second = results
+    return (
+        tuple(map(np.stack, zip(first, second, strict=True))) if isinstance(first, tuple) else np.stack([first, second])
+    )
+
+
+@pytest.mark.parametrize("reduction", ["r", "r.argmin(1)", "np.exp(-r).sum(0)"])
+@pytest.mark.parametrize("distance", FOLDS[:5])
+def test_a_gpu_takes_many_features_in_tiles(distance, reduction):
+    assert "contraction by pairs" in lowered(program(distance, reduction), (5000, 100), (3000, 100)).explain()
+
+
+@given(st.sampled_from([100, 3000]), targets())
+def test_long_distances_are_accurate(width, target):
+    x, y = np.random.default_rng(0).random((2, 40, width), np.float32)
+    accurate(lambda x, y: (squared_distances(x, y),), x, y, target=target)
+    accurate(lambda x, y: squared_distances(x, y).min(1), x, y, target=target)
 
 
 def squared_distances(x, y):

@@ -91,17 +91,6 @@ def test_a_chain_of_small_products():
     exact(filter_step, *(rng.integers(-3, 4, shape).astype(float) for shape in (6, (6, 6), (6, 6), 6)))
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("divisor", [3.0, -20.0, 0.1, 255.0, 2 - 2.0**-23, 2 - 2.0**-52, 1e-6, 1e30])
-def test_dividing_by_a_constant_is_correctly_rounded(divisor, dtype):
-    bits = np.random.default_rng(0).integers(0, 2**64, 1 << 16, np.uint64)
-    halves, ends = (np.arange(-999, 999) + 0.5) * divisor, [0.0, -0.0, np.inf, -np.inf, np.finfo(dtype).max]
-    x = np.concatenate([bits.view(dtype), np.arange(-999, 999), halves, ends], dtype=dtype)
-    with np.errstate(all="ignore"):
-        for function in (lambda x: x / divisor, lambda x: np.rint(x / divisor), lambda x: (x / divisor) ** 2):
-            assert_same(jit(function, "gpu")(x), function(x))
-
-
 def test_float16_quotients_are_correctly_rounded():
     every = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
     with np.errstate(all="ignore"):

@@ -58,7 +58,7 @@ def test_second_derivatives(name):
 
 def test_every_float_operation_has_a_row():
     floats = {name for name, row in OPERATIONS.items() if "f" in row.kinds and row.result is None}
-    assert floats == {*TERMS, "where"}
+    assert floats == {*TERMS, "where", "within"}  # Only a pass makes the last.
 
 
 @pytest.mark.parametrize("name", sorted(name for name in TERMS if hasattr(np, name) and name != "ldexp"))
