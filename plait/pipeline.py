@@ -37,6 +37,7 @@ from plait.passes import (
     streaming,
     substitute,
     symmetry,
+    tables,
 )
 from plait.passes.blocks import Planner
 from plait.passes.channels import join_channels
@@ -162,6 +163,7 @@ def compile_graph(
     graph, substitutions = optimise(graph, profile)
     _require_dtypes(graph, target)
     limits = options.limits or profile.limits
+    graph = tables.tabulate(graph, profile, substitutions)
     graph = siblings.merge(join_channels(graph) if target.is_cpu else graph, profile, limits, substitutions)
     graph = layouts.arrange(halving.halve_products(graph) if options.float16 else graph, profile)
     if any(map(is_wide_product, graph)):

@@ -12,7 +12,7 @@ from plait.codegen.machine import Machine
 from plait.codegen.panels import Axis, Operand
 from plait.codegen.scores import CachedScores, TiledScores, in_lines
 from plait.codegen.statements import Value
-from plait.ir.formula import Term
+from plait.ir.formula import Term, rebuild
 from plait.ir.index import ZERO, Index
 from plait.ir.schedule import Split
 from plait.ir.spec import FLOAT16
@@ -127,6 +127,11 @@ class TiledAttention(TiledScores):
 
 def _in_base_two(score: Term) -> tuple[Term, float]:
     """A term and a positive factor whose product is `score * log2(e)`."""
+    if score.kind == "apply" and score.param[0] == "where":
+        for kept, hidden in (score.args[1:], score.args[:0:-1]):
+            if hidden.kind == "literal" and hidden.param.value == -math.inf:
+                inner, factor = _in_base_two(kept)
+                return rebuild(score, {kept: inner}), factor
     if score.kind == "apply" and score.param[0] == "multiply":
         for one, other in (score.args, score.args[::-1]):
             if one.kind == "literal" and 0 < one.param.value < math.inf:
@@ -149,7 +154,7 @@ class CachedAttention(CachedScores):
         softmax = RunningSoftmax(m, zeros, keys.extent)
         first, count = self.visited(env, queries)
         with m.loop(count) as step:
-            along = Axis(keys, (first + step) * keys.tile)
+            along = Axis(keys, m.narrow(first + step, keys.tiles) * keys.tile)
             tops = [m.variable("top", m.read(top)) for top in softmax.tops]
             with self.scored(env, queries, along, packed) as (tile, lines):
                 for v, top, points in zip(vectors, tops, lines, strict=True):

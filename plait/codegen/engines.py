@@ -98,7 +98,9 @@ class Engine:
         """An operand's parts. The right one is split on its way to its panels, and the left one after it is read."""
         return split_tf32(self.m, value) if self.parts > 1 else [value]
 
-    def multiply(self, left: Panel, right: Panel, chores: Chores = (), fresh: bool = False, pending: int = 0) -> None:
+    def multiply(
+        self, left: Panel, right: Panel, chores: Chores = (), fresh: bool = False, pending: int = 0, first: Chores = ()
+    ) -> None:
         """Add the product of two panels to the totals, or replace them if `fresh`, and do `chores` when it suits.
 
         So many of the last products may still be under way afterwards.
@@ -281,7 +283,7 @@ class Wgmma(Mma):
             m.declare("acc", "private", register_dtype(self.wide), size=count), self.wide, count, "private"
         )
         self.set(self.zeros())
-        self.first = ptx.uniform(m, m.thread // (4 * WARP)) * 64
+        self.first = ptx.uniform(m, m.thread // ptx.WARPGROUP) * 64
         """The first row of this work-item's four warps."""
 
     def _slots(self) -> list[int]:
@@ -324,7 +326,9 @@ class Wgmma(Mma):
             chore()
         ptx.instruction(m, "wgmma.commit_group.sync.aligned")
 
-    def multiply(self, left: Panel, right: Panel, chores: Chores = (), fresh: bool = False, pending: int = 0) -> None:
+    def multiply(
+        self, left: Panel, right: Panel, chores: Chores = (), fresh: bool = False, pending: int = 0, first: Chores = ()
+    ) -> None:
         if not self.m.target.ptx:
             return super().multiply(left, right, chores, fresh)
         steps = range(left.depth // ptx.step(self.dtype))
@@ -332,6 +336,8 @@ class Wgmma(Mma):
             lefts = self._in_parts([self._words(left, step) for step in steps])
         else:
             lefts = [[self._describe(left, self.first, step) for step in steps]]
+        for chore in first:
+            chore()
         self._issue(lefts, left.rows_fast, right, fresh, chores)
         self.settle(pending)
 

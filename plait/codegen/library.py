@@ -7,6 +7,7 @@ A file holds constants, `$NAME = text;`, and functions, each a paragraph. Text m
     $S        one lane of it                        $ANY(mask)        whether a comparison holds in any lane
     $M        unsigned, and not promoted by C       $MODULAR(x)       x as an $M, whose arithmetic wraps around
     $LANES    the lane count                        $HORNER(x, a, b)  the polynomial a x + b, of any degree
+                                                    $HORNER(x, a; c)  with each coefficient times c
 
 A function whose parameters have a fixed lane count, as in `$gcd($S a, $S b)`, serves every other count too.
 """
@@ -25,7 +26,7 @@ from plait.ir.target import Target
 
 _CONSTANT = re.compile(r"^\$(\w+) = ([^;]*);", re.MULTILINE)
 _FUNCTION = re.compile(r"^(\S+) \$(\w+)\(([^)]*)\) (\{.*?^\})", re.MULTILINE | re.DOTALL)
-_HORNER = re.compile(r"\$HORNER\((\w+), ([^)]*)\)")
+_HORNER = re.compile(r"\$HORNER\((\w+), ([^);]*)(?:; (\w+))?\)")
 _INLINE = "static inline __attribute__((always_inline))"
 _HEAD = re.compile(rf"{re.escape(_INLINE)} (\w+) (\w+)\(([^)]*)\)")
 _LONG_HELPER = 400
@@ -72,7 +73,7 @@ def _functions(dtype: DType, target: Target) -> dict[str, _Function]:
 
 
 def _horner(call: re.Match[str]) -> str:
-    terms = [f"($T){term.strip()}" for term in call[2].split(",")]
+    terms = [f"($T){term.strip()}{f' * {call[3]}' if call[3] else ''}" for term in call[2].split(",")]
     return reduce(lambda higher, term: f"fma({higher}, {call[1]}, {term})", terms)
 
 

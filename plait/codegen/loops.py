@@ -19,21 +19,16 @@ from plait.codegen.collectives import Exchange, State, local_array
 from plait.codegen.machine import Machine, lane_index, lane_of
 from plait.codegen.masks import holds, store_where
 from plait.codegen.memory import Tensor
+from plait.codegen.prefetching import look_ahead
 from plait.codegen.statements import Value
 from plait.codegen.terms import Env, Evaluator
 from plait.ir.combiners import COMBINERS
-from plait.ir.formula import Term, inside, volume
+from plait.ir.formula import Term, volume
 from plait.ir.index import ZERO, Index, Var, flatten, unflatten
 from plait.ir.node import Node
 from plait.ir.placed import Patch
 from plait.ir.schedule import Loops, Nest, Split, ceil_div
 from plait.ir.spec import Extent, as_index
-from plait.ir.target import CACHE_LINE
-
-_AHEAD = 4
-"""Rows."""
-_FAR_APART, _UNCACHED = 1 << 10, 8 << 20
-"""Bytes between rows, and in all."""
 
 
 class Copy(NamedTuple):
@@ -74,9 +69,9 @@ class Accumulator:
         """A merge takes exponentials only as the weights of a softmax."""
         return self.m.apply(name, *operands, precision="weight" if name == "exp" else "exact")
 
-    def added(self, elements: list[tuple[State, Value]], ordered: bool, chained: bool) -> State:
-        """The state after `elements`, each with whether it counts. `chained` adds products straight to the total."""
-        m, state = self.m, self.get()
+    def added(self, state: State, elements: list[tuple[State, Value]], ordered: bool, chained: bool) -> State:
+        """`state` after `elements`, each with whether it counts. `chained` adds products straight to the total."""
+        m = self.m
         masks = self.identity * 2 if self.fold.param == "dot" else self.identity
         states = [
             tuple(m.apply("where", counts, v, i) for v, i in zip(s, masks, strict=True)) for s, counts in elements
@@ -111,7 +106,7 @@ def _live_tiles(split: Split) -> Index:
 class NestEvaluator(Evaluator):
     def __init__(self, m: Machine, tensors: Mapping[Node, Tensor], nest: Nest) -> None:
         super().__init__(m, tensors)
-        self.formula, self.schedule = nest.formula, nest.schedule
+        self.nest, self.formula, self.schedule = nest, nest.formula, nest.schedule
         loaded = {tensors[load.param] for load in self.formula.of_kind("load")}
         self.in_place = any(tensors[store.param] in loaded for store in self.formula.stores)
         self.is_masked = self.in_place or (
@@ -325,21 +320,12 @@ class NestEvaluator(Evaluator):
         for binder, every in by_binder.items():
             inner = [b for arg in binder.args for b in arg.binders if b in self.schedule.inner]
             self._run_ready(inner, [Copy(env) for env in every])
-            self._look_ahead(binder, every)
+            look_ahead(m, self.tensors, self.nest, binder, every)
         found = {binder: iter(self.values(binder.args, every)) for binder, every in by_binder.items()}
         known = [[next(found[binder]) for _ in copies] for binder, _ in jobs]
 
-        counts = [holds(m, copy.fresh) for copy in copies] if totals else []
-        chained = len(totals) >= 4 or all(split.tiles == 1 for split in loops)
-        updates = []
-        for total, values in zip(totals, known, strict=False):
-            elements = [tuple(value[arg] for arg in total.fold.args) for value in values]
-            ordered = in_order(total.fold, loops)
-            around, m.source = m.source, total.fold.source
-            updates.append(total.added(list(zip(elements, counts, strict=True)), ordered, chained))
-            m.source = around
-        for total, state in zip(totals, updates, strict=True):
-            total.set(state)
+        if totals:
+            self._fold(totals, known, [holds(m, copy.fresh) for copy in copies], loops)
 
         writes: dict[tuple[Index, ...], list[tuple[Tensor, Index, Value]]] = {}
         for (binder, env), envs, values in list(zip(jobs, points, known, strict=True))[len(totals) :]:
@@ -357,17 +343,25 @@ class NestEvaluator(Evaluator):
                 for bounds, items in writes.items():
                     store_where(m, bounds, items)
 
-    def _look_ahead(self, binder: Term, envs: Sequence[Env]) -> None:
-        """A CPU does not foresee a walk down the columns of a large array."""
-        if not self.m.target.is_cpu or self.schedule.family != "reduce" or volume(binder.vars) < 4 * _AHEAD:
-            return
-        for load in (t for t in inside(binder) if t.kind == "load" and not t.args and t.free <= envs[0].keys()):
-            step, size = load.index[0].stride(binder.vars[-1]) or 0, load.dtype.itemsize
-            if abs(step) * size >= _FAR_APART and load.param.spec.nbytes >= _UNCACHED:
-                for address in (load.index[0].substitute(env) for env in envs):
-                    if (lane := lane_of(address)) and address.stride(lane) == 1:
-                        for k in range(0, lane.extent, CACHE_LINE // size):
-                            memory.prefetch(self.m, self.tensors[load.param], address + (_AHEAD * step + k))
+    def _fold(
+        self, totals: list[Accumulator], known: list[list[dict[Term, Value]]], counts: list[Value], loops: Loops
+    ) -> None:
+        """Add each copy's element to each total, where it `counts`."""
+        m, states = self.m, [total.get() for total in totals]
+        chained = len(totals) >= 4 or all(split.tiles == 1 for split in loops)
+        # A CPU overlaps sums of products only if their steps alternate.
+        take_turns = m.target.is_cpu and chained and len(totals) > 1 and all(t.fold.param == "dot" for t in totals)
+        step = 1 if take_turns else len(counts)
+        for first in range(0, len(counts), step):
+            for k, total in enumerate(totals):
+                around, m.source = m.source, total.fold.source
+                some = list(zip(known[k], counts, strict=True))[first : first + step]
+                elements = [(tuple(values[arg] for arg in total.fold.args), count) for values, count in some]
+                states[k] = total.added(states[k], elements, in_order(total.fold, loops), chained)
+                states[k][0].pinned |= first + step < len(counts)
+                m.source = around
+        for total, state in zip(totals, states, strict=True):
+            total.set(state)
 
     def _row_of(self, env: Env) -> Copy:
         return next(copy for copy in self.row_copies if all(copy.env[var] == at for var, at in env.items()))

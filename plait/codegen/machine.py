@@ -150,7 +150,12 @@ class Machine(Halves):
         if (lane := lane_of(index)) and not lane_of(coarse := index // lane.extent):
             index, lane = coarse, None
         dtype = self.index_dtype if lane is None else INT32 if max(-index.low, index.high) < 2**30 else INT64
-        return self.apply("greater_equal", self.position(index, dtype), 0)
+        if lane and not self.target.is_cpu and index.stride(lane):
+            return self.pack([self.nonnegative(self.at_lane(index, lane, k)) for k in range(lane.extent)])
+        if lane or self.target.is_cpu:
+            return self.apply("greater_equal", self.position(index, dtype), 0)
+        # Tests that differ only in their offsets share the rest.
+        return self.apply("greater_equal", self.position(index - index.offset, dtype), -index.offset)
 
     @contextmanager
     def loop(self, count: Index) -> Iterator[Index]:

@@ -9,11 +9,12 @@ from functools import cache
 from typing import NamedTuple
 
 from plait.codegen import arithmetic
-from plait.codegen.ctext import Code, storage_dtype, swizzle, type_name
+from plait.codegen.ctext import Code, call, storage_dtype, swizzle, type_name
 from plait.codegen.machine import Machine, lane_index, lane_of
 from plait.codegen.statements import Value
 from plait.ir.index import ZERO, Index, Op, Var, combine, variables
 from plait.ir.spec import DType
+from plait.ir.target import CACHE_LINE
 
 _WIDEST_SHUFFLED_STRIDE = 8
 _SMALLEST_STREAMED = 2 << 20
@@ -41,8 +42,9 @@ def load(m: Machine, tensor: Tensor, address: Index) -> Value:
     if stride is None:
         return _gather(m, tensor, address, lane)
     first = address - Index.of(lane) * stride
-    if m.target.is_cpu and stride == 1 and tensor.space == "local" and (first - first.offset).multiple_of(lanes):
-        # Two aligned loads, which neighbours share, and a shuffle beat one load that straddles cache lines.
+    is_shifted = stride == 1 and tensor.space == "local" and (first - first.offset).multiple_of(lanes)
+    if m.target.is_cpu and m.target.vector_bytes >= CACHE_LINE and is_shifted:
+        # Each would straddle cache lines. Two aligned loads, which neighbours share, and a shuffle are quicker.
         return _from_windows(m, tensor, first - first.offset % lanes, first, stride, lanes)
     if stride == 1 and (m.target.is_cpu or (_is_aligned(m, tensor, first, lanes) and _fits(tensor, first, lanes))):
         return _vector(m, tensor, first, lanes)
@@ -168,12 +170,13 @@ def prefetch(m: Machine, tensor: Tensor, address: Index) -> None:
 def store(m: Machine, tensor: Tensor, items: Iterable[tuple[Index, Value]]) -> None:
     """Write values at their addresses. Scattered elements that turn out to be neighbours go as one vector."""
     scattered: dict[Index, dict[int, Value]] = defaultdict(dict)
+    vectors: list[tuple[Index, Value]] = []
     for address, value in items:
         lane = lane_of(address)
         if lane and address.stride(lane) == 1:
             first = address - lane_index(lane.extent)
             if m.target.is_cpu or _is_aligned(m, tensor, first, lane.extent):
-                _write(m, tensor, first, m.widen(value, lane.extent))
+                vectors.append((first, m.widen(value, lane.extent)))
                 continue
         for k in range(lane.extent if lane else 1):
             place = m.at_lane(address, lane, k) if lane else address
@@ -187,32 +190,49 @@ def store(m: Machine, tensor: Tensor, items: Iterable[tuple[Index, Value]]) -> N
                 and (m.target.is_cpu or _is_aligned(m, tensor, base + offset, lanes))
             ):
                 lanes //= 2
-            _write(m, tensor, base + offset, m.pack([values.pop(offset + k) for k in range(lanes)]))
+            vectors.append((base + offset, m.pack([values.pop(offset + k) for k in range(lanes)])))
+    _write(m, tensor, vectors)
 
 
-def _write(m: Machine, tensor: Tensor, first: Index, value: Value) -> None:
-    dtype, lanes = tensor.dtype, value.lanes
-    code = arithmetic.store(dtype, lanes, m.target, _is_aligned(m, tensor, first, lanes), tensor.space)
-    is_large = tensor.space == "global" and tensor.size * dtype.itemsize >= _SMALLEST_STREAMED
-    if m.streams and is_large and lanes * dtype.itemsize >= _STREAMED_PIECE:
-        code = _streaming_store(storage_dtype(dtype), lanes)
-    m.do(code, lvalue(m, tensor, first), m.stored(value))
+def _write(m: Machine, tensor: Tensor, vectors: list[tuple[Index, Value]]) -> None:
+    dtype = tensor.dtype
+    streams = m.streams and tensor.space == "global" and tensor.size * dtype.itemsize >= _SMALLEST_STREAMED
+    while vectors:
+        (first, value), count = vectors[0], 1
+        code = arithmetic.store(
+            dtype, lanes := value.lanes, m.target, _is_aligned(m, tensor, first, lanes), tensor.space
+        )
+        if streams and lanes * dtype.itemsize >= _STREAMED_PIECE:
+            while count < len(vectors) and (vectors[count][0], vectors[count][1].lanes) == (
+                first + count * lanes,
+                lanes,
+            ):
+                count += 1
+            code = _streaming_store(storage_dtype(dtype), lanes, count)
+        m.do(code, lvalue(m, tensor, first), *(m.stored(value) for _, value in vectors[:count]))
+        vectors = vectors[count:]
 
 
 @cache
-def _streaming_store(stored: DType, lanes: int) -> Code:
-    """A store that neither reads its cache lines first nor keeps them. `volatile` keeps the two cases apart."""
+def _streaming_store(stored: DType, lanes: int, count: int) -> Code:
+    """Stores of neighbouring vectors that neither read their cache lines first nor keep them.
+
+    They share one test, since a branch between them would part their arithmetic. `volatile` keeps the two cases apart.
+    """
     scalar, vector, step = type_name(stored), type_name(stored, lanes), min(_STREAMED_PIECE // stored.itemsize, lanes)
+    name, piece = f"stream_{count}_{vector}", type_name(stored, step)
     pieces = "".join(
-        f"\n    __builtin_nontemporal_store(value{swizzle(k, step)}, (__global {type_name(stored, step)} *)(to + {k}));"
+        f"\n    __builtin_nontemporal_store(v{v}{swizzle(k, step)}, (__global {piece} *)(to + {v * lanes + k}));"
+        for v in range(count)
         for k in range(0, lanes, step)
     )
+    plain = "".join(f"\n    *(volatile __global unaligned *)(to + {v * lanes}) = v{v};" for v in range(count))
+    values = ", ".join(f"{vector} v{v}" for v in range(count))
     helper = f"""\
-static inline __attribute__((always_inline)) void stream_{vector}(__global {scalar} *to, {vector} value) {{
+static inline __attribute__((always_inline)) void {name}(__global {scalar} *to, {values}) {{
   typedef {vector} __attribute__((aligned({stored.itemsize}))) unaligned;
   if ((size_t)to % {_STREAMED_PIECE} == 0) {{{pieces}
-  }} else {{
-    *(volatile __global unaligned *)to = value;
+  }} else {{{plain}
   }}
 }}"""
-    return Code(f"stream_{vector}(&{{0}}, {{1}})", (helper,))
+    return Code(call(name, count + 1).replace("(", "(&", 1), (helper,))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from plait.codegen import memory, ptx
 from plait.codegen.collectives import State, local_array
-from plait.codegen.engines import ENGINES, Engine, Pairs
+from plait.codegen.engines import ENGINES, Chores, Engine, Pairs
 from plait.codegen.loops import Accumulator, NestEvaluator
 from plait.codegen.machine import Machine, lane_index, lane_of
 from plait.codegen.memory import Tensor
@@ -35,6 +35,8 @@ class Trip(NamedTuple):
     panels: list[Panel]
     chores: list[Callable[[], None]]
     """These fill the next panels from registers, and must be done within the trip."""
+    first: Chores = ()
+    """To be done just before the product starts, once the left operand has been read."""
 
 
 class Product(NestEvaluator):
@@ -124,7 +126,7 @@ class TiledProduct(Product):
         def step(left: Value, right: Value, before: Value) -> Value:
             total.set((before,))
             element = self.given(fold.args, dict(zip(tiling.operands, (left, right), strict=True)))
-            return total.added([(element, self.m.nonnegative(ZERO))], ordered=False, chained=True)[0]
+            return total.added(total.get(), [(element, self.m.nonnegative(ZERO))], ordered=False, chained=True)[0]
 
         return Pairs(self.m, rows, columns, tiling.dtype, total.identity[0], step, volume(fold.vars))
 
@@ -176,6 +178,52 @@ class TiledProduct(Product):
                     m.assign(variable, value)
         self._in_background("wait_group 0")
 
+    @contextmanager
+    def relay(self, count: int, operands: Sequence[Operand]) -> Iterator[Trip]:
+        """A pipeline in which the group's halves take turns on the tensor cores, and do all else in between.
+
+        A half may be a turn behind, and reads its left operand before its turn. So that operand is brought three tiles
+        ahead and the right one two, into rings of four.
+        """
+        m, slots, half = self.m, self.tiling.stages, self.m.thread // ptx.WARPGROUP
+        copied, held = dict[Operand, int](), dict[Operand, tuple[int, list[Value]]]()
+        for operand, ahead in zip(operands, (3, 2), strict=True):
+            for tile in map(Index, range(ahead)):
+                operand.bring(tile, tile)
+            if operand.in_background:
+                copied[operand] = ahead
+            else:
+                held[operand] = ahead, [m.variable("next", value) for value in operand.read(Index(ahead))]
+        self._in_background("wait_all")
+        ptx.instruction(m, "fence.proxy.async.shared::cta")
+        m.barrier()
+        with m.when(m.nonnegative(half - 1)):
+            ptx.turn(m, "arrive", ZERO)
+
+        def wait() -> None:
+            # The fence waits for every access under way, so it comes as late as it can.
+            ptx.instruction(m, "fence.proxy.async.shared::cta")
+            ptx.turn(m, "sync", half)
+
+        def refill(step: Index) -> None:
+            self._in_background("wait_all")
+            ptx.turn(m, "arrive", half * -1 + 1)
+            for operand, (ahead, variables) in held.items():
+                operand.write(m.at_most(step + ahead, count - 1), (step + ahead) % slots, list(map(m.read, variables)))
+            for operand, ahead in copied.items():
+                operand.copy(m.at_most(step + ahead, count - 1), (step + ahead) % slots)
+            for operand, (ahead, variables) in held.items():
+                values = operand.read(m.at_most(step + ahead + 1, count - 1))
+                for variable, value in zip(variables, values, strict=True):
+                    m.assign(variable, value)
+
+        with self._loop(Index(count)) as step:
+            panels = [operand.in_slot(step % slots) for operand in operands]
+            yield Trip(step, panels, [partial(refill, step)], [wait])
+        with m.when(m.nonnegative(half * -1)):
+            ptx.turn(m, "sync", ZERO)
+        self._in_background("wait_all")
+
     def _in_background(self, action: str) -> None:
         if self.m.target.ptx and self.tiling.engine != "fma":
             ptx.instruction(self.m, f"cp.async.{action}")
@@ -218,8 +266,10 @@ class TiledProduct(Product):
         totals = [m.variable("total", zero) for zero in engine.zeros()] if blocked else []
         pending = int(tiling.engine == "wgmma" and not blocked and tiling.stages > 2)
         ahead = max(tiling.stages - 1 - pending, 1)
-        with self.pipeline(Index(count), ahead, operands) as (step, (left, right), chores):
-            engine.multiply(left, right, chores, fresh=blocked and block == 1, pending=pending)
+        takes_turns = tiling.relays and m.target.ptx and count > tiling.stages
+        trips = self.relay(count, operands) if takes_turns else self.pipeline(Index(count), ahead, operands)
+        with trips as (step, (left, right), chores, first):
+            engine.multiply(left, right, chores, fresh=blocked and block == 1, pending=pending, first=first)
             if blocked:
                 with m.when(m.nonnegative(step % block - (block - 1))):
                     for total, value in zip(totals, engine.get(), strict=True):

@@ -13,6 +13,8 @@ from plait.ir.index import Index
 from plait.ir.program import SM_90A
 from plait.ir.spec import FLOAT64, INT32, DType, is_half
 
+WARPGROUP = 128
+"""The work-items that run one `wgmma`."""
 _INLINE = "static inline __attribute__((always_inline))"
 _ADDRESS = "(uint)(size_t)"
 _NAMES = {"float16": "f16", "bfloat16": "bf16", "float32": "tf32", "float64": "f64"}
@@ -38,6 +40,12 @@ def _lanes(name: str, count: int) -> list[str]:
 def instruction(m: Machine, text: str) -> None:
     """One that has no operands, and that no memory access may pass."""
     m.do(Code(f'asm volatile("{SM_90A * text.startswith("wgmma")}{text};" ::: "memory")'))
+
+
+def turn(m: Machine, action: str, half: Index) -> None:
+    """One half of a work-group does "sync" to wait for its turn, and the other "arrive" to give it."""
+    text = f'asm volatile("bar.{action} %0, {2 * WARPGROUP};" :: "r"((int){{0}}) : "memory")'
+    m.do(Code(text), m.index(half + 1))
 
 
 def copy_async(m: Machine, to: Value, source: Value, wanted: Value) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -19,7 +20,7 @@ from plait.codegen.products import Product, TiledProduct
 from plait.codegen.statements import Value
 from plait.codegen.terms import Env
 from plait.ir.formula import Term
-from plait.ir.index import ZERO, Index
+from plait.ir.index import ZERO, Index, unflatten
 from plait.ir.schedule import Split, ceil_div
 from plait.ir.spec import INT32
 
@@ -31,6 +32,10 @@ Along = Callable[[Index], Axis]
 def in_lines(cells: Sequence[T], rows: int) -> list[Sequence[T]]:
     width = len(cells) // rows
     return [cells[start : start + width] for start in range(0, len(cells), width)]
+
+
+_WAVES = 4
+"""How many times a band of heads fills a GPU. More would push their keys out of its cache."""
 
 
 class Scores(Product):
@@ -58,8 +63,15 @@ class Scores(Product):
         return score.args if score.kind == "apply" and score.param[0] == "within" else ()
 
     def enter(self, group: Index) -> tuple[Env, Axis, Axis]:
-        """Under a causal mask the last queries take longest, so they start first."""
-        return super().enter(group * -1 + (self.schedule.groups - 1) if self._within else group)
+        """Under a causal mask the last queries take longest, so those of several heads start first."""
+        if not self._within:
+            return super().enter(group)
+        each = math.prod(split.groups for split in self.schedule.rows[-2:])
+        heads, target = self.schedule.groups // each, self.m.target
+        most = 1 if target.is_cpu else ceil_div(_WAVES * target.compute_units, each)
+        band = next(n for n in range(most, 0, -1) if heads % n == 0)
+        outer, block, head = unflatten(group, [heads // band, each, band])
+        return super().enter((outer * band + head + 1) * each - block - 1)
 
     def visited(self, env: Env, rows: Axis) -> tuple[Index, Index]:
         """The first tile of keys that these queries meet, and how many they do."""
@@ -91,7 +103,7 @@ class Scores(Product):
         if (lanes := max(value.lanes for state, _ in elements for value in state)) > total.lanes:
             # One total for all the lanes leaves more registers for the product.
             elements = [(tuple(m.lane(v, k) for v in s), m.lane(c, k)) for s, c in elements for k in range(lanes)]
-        total.set(total.added(elements, in_order(fold, (self.keys,)), chained=False))
+        total.set(total.added(total.get(), elements, in_order(fold, (self.keys,)), chained=False))
 
 
 class Scored(NamedTuple):
@@ -136,18 +148,23 @@ class TiledScores(Scores, TiledProduct):
         self, engine: Engine, env: Env, rows: Axis, others: Callable[[Along], list[Operand]]
     ) -> Iterator[Scored]:
         """A loop over tiles of keys, in which `others` arrive too."""
-        tiling, head, (first, count) = self.tiling, self.head, self.visited(env, rows)
+        tiling, head = self.tiling, self.head
+
+        def part(tile: Index) -> Axis:
+            return Axis(head, tile * head.tile if head.tiles > 1 else ZERO)
+
+        queries = Operand(self, tiling.operands[0], env, self.panels[0], lambda t: (rows, part(t)))
+        if head.tiles == 1:  # The queries stay in local memory.
+            queries.bring(ZERO, ZERO)
+        first, count = self.visited(env, rows)
 
         def along(tile: Index) -> Axis:
-            return Axis(self.keys, (first + tile) * self.keys.tile)
+            at = (first + tile).clamp(self.keys.tiles) if self._within else first + tile
+            return Axis(self.keys, at * self.keys.tile)
 
-        def sides(keys: Along, part: Along) -> list[Operand]:
-            return [
-                Operand(self, tiling.operands[0], env, self.panels[0], lambda t: (rows, part(t))),
-                Operand(
-                    self, tiling.operands[1], env, self.panels[1], lambda t: (keys(t), part(t)), self.divide(engine)
-                ),
-            ]
+        def keyed(keys: Along) -> Operand:
+            divide = self.divide(engine)
+            return Operand(self, tiling.operands[1], env, self.panels[1], lambda t: (keys(t), part(t)), divide)
 
         def known(step: Index, products: Sequence[Value], panels: Sequence[Panel], chores: Chores) -> Scored:
             points = [{**env, **rows.at(row), **along(step).at(column)} for row, column in engine.cells]
@@ -155,10 +172,9 @@ class TiledScores(Scores, TiledProduct):
                 self.provide(self.scoring, point, (product,))
             return Scored(along(step), points, panels, chores)
 
-        if head.tiles == 1:  # The queries stay in local memory.
-            queries, keys = sides(along, lambda _: Axis(head, ZERO))
-            queries.bring(ZERO, ZERO)
-            with self.pipeline(count, tiling.stages - 1, [keys, *others(along)]) as (step, panels, chores):
+        if head.tiles == 1:
+            keys = keyed(along)
+            with self.pipeline(count, tiling.stages - 1, [keys, *others(along)]) as (step, panels, chores, _):
                 # `wgmma` leaves a warp free while it runs, so each product hides one chore.
                 early = int(tiling.engine == "wgmma")
                 engine.multiply(queries.panel, panels[0], chores[:early], fresh=True)
@@ -169,7 +185,7 @@ class TiledScores(Scores, TiledProduct):
             for operand in operands:
                 operand.bring(ZERO, ZERO)
             engine.set(engine.zeros())
-            pieces = sides(lambda _: along(step), lambda tile: Axis(head, tile * head.tile))
+            pieces = [queries, keyed(lambda _: along(step))]
             yield known(step, self.multiplied(engine, pieces, head.tiles, head.block), [o.panel for o in operands], ())
             self.m.barrier()
 

@@ -95,6 +95,8 @@ class Value:
     ordered: bool = False
     """Whether it reads memory or a variable, and so must not move past an effect."""
     source: Source | None = None
+    pinned: bool = False
+    """Whether it is computed where it was made, even if it has one use. A CPU overlaps only nearby instructions."""
 
 
 class Effect(NamedTuple):
@@ -260,6 +262,7 @@ class _Finisher:
                 user, later, depth = uses[0]
                 if (
                     len(uses) > 1
+                    or item.pinned
                     or user is not scope
                     or depth >= _DEEPEST_EXPRESSION
                     or (item.ordered and later != effects)

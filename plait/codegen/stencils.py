@@ -99,7 +99,7 @@ class RegisterStencil(_Stencil):
 
     def run(self, group: Index) -> None:
         m, at, lanes = self.m, self._groups(group), self.plane[self.last].lanes
-        inside = m.nonnegative(ZERO)
+        inside, m.unpacks = m.nonnegative(ZERO), True
         for row, split in self.plane.items():
             own, (before, after) = self._thread(split) * split.lanes, split.halo
             self.starts[row] = at[row] * (split.tile - before - after) + own - before

@@ -19,6 +19,8 @@ class Vectors(Builder):
     def __init__(self, target: Target, group_size: int, index_dtype: DType) -> None:
         super().__init__(group_size, index_dtype)
         self.target = target
+        self.unpacks = False
+        """Whether a GPU takes narrow integers lane by lane, which is quicker in long chains and makes longer code."""
         self._integers: dict[tuple[int, DType], Value] = {}
 
     def constant(self, number: Any, dtype: DType) -> Value:
@@ -60,8 +62,23 @@ class Vectors(Builder):
     def operate(self, name: str, values: Sequence[Value], dtype: DType, precision: str) -> Value:
         """`apply`, for operands of one width whose common type is `dtype`."""
         lanes, result = values[0].lanes, OPERATIONS[name].result
+        if self._goes_by_lane(values):
+            return self.pack(
+                [self.apply(name, *(self.lane(v, k) for v in values), precision=precision) for k in range(lanes)]
+            )
         code = arithmetic.operation(name, dtype, lanes, self.target, precision)
         return self.emit(code, *values, dtype=dtype if result is None else result, lanes=lanes)
+
+    def _is_packed(self, value: Value) -> bool:
+        return value.lanes > 1 and value.text == arithmetic.pack(value.dtype, value.lanes).template
+
+    def _goes_by_lane(self, values: Sequence[Value]) -> bool:
+        """A GPU keeps a scalar's truth in a predicate, but spends instructions on a vector's masks and packed bytes."""
+        if self.target.is_cpu or values[0].lanes == 1:
+            return False
+        is_narrow = any(v.dtype.kind in "iu" and v.dtype.itemsize < INT32.itemsize for v in values)
+        is_tested = any(v.dtype == BOOL and self._is_packed(v) for v in values)
+        return is_tested or (is_narrow and self.unpacks)
 
     def multiply_add(self, a: Value, b: Value, total: Value) -> Value:
         """A step of a sum of products, in the type of `total`."""
@@ -71,6 +88,8 @@ class Vectors(Builder):
         return self.apply("add", total, self.apply("multiply", a, b))
 
     def cast(self, value: Value, dtype: DType) -> Value:
+        if dtype != value.dtype and self._goes_by_lane([value]):
+            return self.pack([self.cast(self.lane(value, k), dtype) for k in range(value.lanes)])
         return self.emit(
             arithmetic.cast(value.dtype, dtype, value.lanes, self.target), value, dtype=dtype, lanes=value.lanes
         )
@@ -92,8 +111,10 @@ class Vectors(Builder):
     def lane(self, value: Value, k: int) -> Value:
         if value.lanes == 1:
             return value
-        if value.text == arithmetic.pack(value.dtype, value.lanes).template:
+        if self._is_packed(value):
             return value.operands[k]
+        if value.text == arithmetic.broadcast(value.dtype, value.lanes).template:
+            return value.operands[0]
         return self.emit(arithmetic.lane(value.dtype, value.lanes, k), value, dtype=value.dtype)
 
     def transposed(self, rows: Sequence[Value]) -> list[Value]:

@@ -96,6 +96,8 @@ class Tiling:
     slope: int = 0
     """If it is 1 or -1, only the elements are needed at which `slope * (column - row)` is not negative."""
 
+    relays: bool = False
+    """Whether the two halves of a work-group take turns on the tensor cores."""
     step: int = 0
     """If the operands are not simply multiplied, the instructions that each pair of elements takes."""
 

@@ -27,6 +27,8 @@ _CHUNKS = (1, 2, 3, 4, 6, 8, 12, 16, 32, 64, 128, 256, 512)
 _SPARE_REGISTERS = 40
 _MOST_RESIDENT = 4
 _TURNING = 1.5
+_RELAYED = 0.72
+"""What is left of a step's time if the halves of a work-group take turns."""
 # These three are for a unit, in multiples of its rate of instructions.
 _COPIED_BYTES, _PASSED_ELEMENTS, _EPILOGUE_BYTES = 0.7, 0.075, 0.22
 
@@ -144,7 +146,8 @@ def _fit(tiling: Tiling, shape: Shape, tile: _Tile, routes: list[float], profile
     deepest = 2 if is_plain else min(profile.stages // tiling.parts, depth.tiles + 2)
     for sharers in [1] if is_plain else range(1, min(most, _MOST_RESIDENT) + 1):
         if (stages := min(room // (sharers * line * length), deepest)) >= 2:
-            fitted = replace(tiling, stages=stages, room=room // sharers)
+            relays = tiling.engine == "wgmma" and (tiling.parts, stages, size) == (2, 4, 256)
+            fitted = replace(tiling, stages=stages, room=room // sharers, relays=relays)
             plan = shape.schedule(fitted, rows, columns, {tiling.fold: (depth,)})
             yield _Choice(plan, max(most, 1) if is_plain else sharers, copied * dtype.itemsize, passed)
 
@@ -156,6 +159,7 @@ def _seconds(choice: _Choice, chunks: int, rate: float, epilogue: float, profile
     (depth,), (rows, columns) = plan.inner[plan.tiling.fold], plan.rows[-2:]
     steps, totals = ceil_div(depth.tiles, chunks), rows.tile * columns.tile
     step = math.hypot(totals * depth.tile / rate, copied / _COPIED_BYTES + passed / _PASSED_ELEMENTS) / profile.rate
+    step *= _RELAYED if plan.tiling.relays else 1
     ending = totals * (4 / _EPILOGUE_BYTES if chunks > 1 else epilogue) / profile.rate
     share = min(1 + max(rows.tile, columns.tile) / rows.extent, 2) / 2 if plan.tiling.slope else 1
     each = math.ceil(share * plan.groups * chunks / profile.target.compute_units)

@@ -26,6 +26,7 @@ from plait.ir.spec import BOOL, DType, as_index, wide_dtype
 from plait.passes.costs import folded
 from plait.passes.drafts import Draft
 from plait.passes.patches import target_of, written_by
+from plait.passes.positions import comparison
 from plait.passes.sites import Read, Reads, lookups, reads, variables_of
 
 
@@ -127,7 +128,7 @@ class _Lowering:
     def _meaning(self, node: Node, point: Point, found: Reads) -> Term:
         op, dtype, args = node.op, node.dtype, [self.terms[read] for read in found.operands]
         if isinstance(op, Elementwise):
-            return _apply(op.name, dtype, *args, precision=self.precision(node))
+            return comparison(op.name, args) or _apply(op.name, dtype, *args, precision=self.precision(node))
         if isinstance(op, Cast):
             return _cast(args[0], dtype)
         if isinstance(op, Routine):

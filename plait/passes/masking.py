@@ -13,6 +13,7 @@ from typing import cast
 
 from plait.ir import build
 from plait.ir.build import apply, literal
+from plait.ir.formula import volume
 from plait.ir.graph import post_order
 from plait.ir.index import axes_of
 from plait.ir.node import Node
@@ -99,16 +100,16 @@ class _Scores:
         return found[self.rest]
 
 
-def _has_rows(mask: Node, keys: int) -> bool:
-    """Whether it is large enough to have a row for each query."""
-    return 2 * mask.size >= keys * keys
+def _has_rows(size: int, keys: int) -> bool:
+    """Whether a mask is large enough to have a row for each query."""
+    return 2 * size >= keys * keys
 
 
 def _may_mask(addend: Read, keys: int) -> bool:
     """Whether it is made with a huge number, or is a matrix that all the heads share. Anything else is a bias."""
     node, point = uncast(addend)
     values = map(uniform_value, post_order([node], lambda each: () if length_of(each) > 1 else each.args))
-    is_shared = isinstance(node.op, Input) and len(free_in(point)) == 2 and _has_rows(node, keys)
+    is_shared = isinstance(node.op, Input) and len(axes := free_in(point)) == 2 and _has_rows(volume(axes), keys)
     return is_shared or any(value is not None and is_float(value.dtype) and abs(value) >= _FAR for value in values)
 
 
@@ -138,7 +139,7 @@ def _pays(node: Node, scores: _Scores, offset: Node, checked: list[Node], contex
     if not _is_fixed(offset):
         checks += profile.launch + profile.moving(2 * offset.spec.nbytes)
     features = length_of(scores.product) + node.size * keys // size
-    return seconds(size, features, narrow, profile) > checks * _WORTH[_has_rows(offset, keys)]
+    return seconds(size, features, narrow, profile) > checks * _WORTH[_has_rows(offset.size, keys)]
 
 
 @rule(SoftmaxProduct, RULES)

@@ -8,6 +8,7 @@ from plait.ir.formula import Term, volume
 from plait.ir.graph import post_order
 from plait.ir.spec import wide_dtype
 from plait.passes.accesses import instructions
+from plait.passes.costs import TINY
 from plait.passes.profiles import Profile
 
 _COMBINERS = ("dot", "sum", "max", "min", "fmax", "fmin")
@@ -23,7 +24,7 @@ class Pairing(NamedTuple):
 
 def pairing(fold: Term, profile: Profile) -> Pairing | None:
     """The two operands, if each lacks a variable of the other, and a little arithmetic is all that joins them."""
-    if profile.target.is_cpu or fold.param not in _COMBINERS or volume(fold.vars) < profile.paired_depth:
+    if profile.target.is_cpu or fold.param not in _COMBINERS or volume(fold.vars) <= TINY:
         return None
 
     def joins(t: Term) -> bool:

@@ -49,6 +49,8 @@ def register_tile(dtype: DType, width: int, height: int, profile: Profile) -> tu
         (rows, vectors)
         for vectors in range(profile.registers // 8, 0, -1)
         for rows in range(min((profile.registers - vectors - 2) // vectors, 24 // vectors, _MOST_ROWS), 0, -1)
+        # Where all of a step's operands nearly fit, LLVM reads them first and keeps a total in memory.
+        if rows * vectors + rows + vectors != profile.registers + 1
     ]
 
     def work(tile: tuple[int, int]) -> float:

@@ -13,7 +13,7 @@ from plait.ir.placed import StreamedReduce, UpperProduct
 from plait.ir.schedule import Schedule, Split, Tiling
 from plait.ir.spec import FLOAT32, DType, is_half
 from plait.passes import attention_tiles
-from plait.passes.accesses import Run, accesses, heaviest, instructions, nested
+from plait.passes.accesses import Run, accesses, heaviest, instructions, nested, runs
 from plait.passes.costs import SHORT, TINY
 from plait.passes.drafts import Draft
 from plait.passes.engine_tiles import on_gpu
@@ -22,7 +22,7 @@ from plait.passes.product_tiles import Shape, in_cache
 from plait.passes.profiles import Profile
 from plait.passes.sizing import is_long
 
-_THIN = SHORT // 2
+_THIN, _WIDE = SHORT // 2, 256
 
 
 def _in_memory_order(variables: Iterable[Var], terms: Iterable[Term]) -> Run:
@@ -132,6 +132,13 @@ def _product(
     if tiling.is_packed:
         shape = shape._replace(depth=_in_memory_order(shape.depth, walk(operands[:1])))
     if profile.target.is_cpu:
+        # Packing is quickest where no vector runs from one matrix of a stack into the next.
+        if (
+            not tiling.is_packed
+            and len(runs(shape.columns, walk(operands[1:]))) > 1
+            and shape.columns[-1].extent >= _WIDE
+        ):
+            shape = shape._replace(batch=shape.batch + shape.columns[:-1], columns=shape.columns[-1:])
         return in_cache(formula, tiling, shape, profile)
     return on_gpu(formula, tiling, shape, profile, fast)
 
@@ -161,7 +168,8 @@ def _streamed(
     head = Split(_in_memory_order(scoring.vars, inside(scoring)))
     if not shape.rows or bool(values) != bool(shape.columns) or not query.free.isdisjoint(fold.vars):
         return None
-    if paired and min(shape.sizes[1], shape.sizes[3]) < _THIN:
+    # A few features stay in a work-item's registers for as long as it runs, which tiles cannot beat.
+    if paired and min(shape.sizes[1], shape.sizes[3], head.extent - 1) < _THIN:
         return None
     # Attention's weights are rounded to the operands' type, which a wider result would show.
     narrow = _narrowed(wide := (query, key, *values))

@@ -59,10 +59,6 @@ class Profile:
     """The most tiles of each operand that are on their way to tensor cores."""
     latency: float = 0.43e-6
     """Seconds that a work-group waits for a tile."""
-    paired_depth: int = 12
-    """Features from which on a GPU takes distances between points in tiles, as it does a product."""
-    wide_record: int = 16
-    """Bytes of the other point of a pair, beyond which a whole warp should read the same one."""
     choice: int = 0
     """Which of a product's schedules to take, counting from the one that the cost model prefers."""
 
@@ -101,6 +97,7 @@ def profile_of(target: Target) -> Profile:
             registers=32 if target.vector_bytes == 64 else 16,
             group_size=1,
             occupancy=8,
+            panels=max(target.vector_bytes // 32, 1),
             stencil_lines=48,
             stage_cost=4,
         )

@@ -260,8 +260,8 @@ class _Scheduler(MapScheduler):
             return replace(side, threads=down, spacing=wide), Split(last, 1, unroll, wide, adjacent=True)
         others = {t for t in walk(long) if t.kind == "load" and t.free.isdisjoint(last)}
         along = {var for binder in long for var in binder.vars}
-        record = sum(t.dtype.itemsize * volume(t.free - along - set(slow)) for t in others if t.free & along)
-        if top and record > self.profile.wide_record and volume(last) >= WARP * unroll:
+        records = (t.dtype.itemsize * volume(t.free - along - set(slow)) for t in others if t.free & along)
+        if top and not deep and max(records, default=0) > SECTOR and volume(last) >= WARP * unroll:
             # A warp that read many wide points would fetch a cache line for each.
             wide = max(threads // team, WARP)
             self._loops(long, threads // wide, wide, False, copies * unroll)
@@ -352,4 +352,7 @@ class _Scheduler(MapScheduler):
             if self.is_cpu and copies == 1 and states > TINY:  # More would push the states out of the registers.
                 return floor_power(self.profile.unroll * 8 / states)
             return self.profile.unroll * (4 if copies == len(family) == 1 and self.is_cpu else 2)
+        if self.is_cpu and self.family == "pairwise":
+            # The few results of one pair share its long chain of instructions, and so overlap nothing.
+            copies = ceil_div(copies, volume(var for var in self.formula.rows if var.extent <= TINY))
         return floor_power(self.profile.unroll / (copies if self.family == "pairwise" else math.sqrt(copies)))

@@ -68,7 +68,9 @@ def _in_cache(formula: Formula, plane: list[Var], widths: dict[Var, int], profil
     each = lines * sum(stage.dtype.itemsize * volume(stage.vars) // _windowed(stage) for stage in stages)
     room = min(profile.line_bytes * (8 if slow else 1), profile.target.local_bytes * 5 // 8) / each
     lanes = min(cpu_lanes(formula.terms, profile), floor_power(last.extent))
-    unroll = min(2 if len(formula.terms) < 128 else 1, floor_power(last.extent / lanes))
+    # With few registers, the lines that one step computes use them all.
+    has_room = len(formula.terms) < 128 and (profile.registers >= 32 or not stream_of(widths))
+    unroll = min(2 if has_room else 1, floor_power(last.extent / lanes))
     side = room ** (1 / len(plane))
     length = max(side * 4 ** len(slow), 8 * widths[last] if len(stages) < 16 else 0, lanes * unroll)
     splits = [_evenly(Split((last,), lanes, unroll), length)]

@@ -68,18 +68,18 @@ print(exe.built.program.run[0].sources[0], bool(builds) and exe.device.offers_bi
     assert seen[1:] == [["moved.py:4", "False", "True"], ["moved.py:1", "False", "False"]]
 
 
-@pytest.mark.parametrize("helpers", [0, 2])
-def test_a_long_program_is_built_while_it_is_made_unless_it_is_only_looked_at(cache, monkeypatch, helpers):
+@pytest.mark.parametrize("is_helped", [False, True])
+def test_a_long_program_is_built_while_it_is_made_unless_it_is_only_looked_at(cache, monkeypatch, is_helped):
     device, batches, original = plait.devices()[0], [], kernels._from_source
     monkeypatch.setattr(kernels, "_BATCH", 1)
-    monkeypatch.setattr(device, "kernels", kernels.KernelCache(device.context, helpers=helpers))
+    monkeypatch.setattr(device, "kernels", kernels.KernelCache(device.context, is_helped=is_helped))
     monkeypatch.setattr(device.kernels, "warm_up", lambda: None)
     monkeypatch.setattr(kernels, "_from_source", lambda *args: batches.append(args[1]) or original(*args))
     options = plait.Options(limits=plait.GroupLimits(max_components=1))
-    jitted = plait.jit(lambda x: -abs(x - (3 + helpers)), device=device, options=options)
+    jitted = plait.jit(lambda x: -abs(x - (3 + is_helped)), device=device, options=options)
     pace = gc.get_threshold()
     assert len(jitted.lower(ramp(9)).kernels) == 3 and not batches
-    same(jitted(ramp(9)), -abs(ramp(9) - 3 - helpers))
+    same(jitted(ramp(9)), -abs(ramp(9) - 3 - is_helped))
     assert list(map(len, batches)) == ([1, 1, 1] if device.offers_binaries else [3])
     assert gc.get_threshold() == pace
 

@@ -73,6 +73,24 @@ def test_terms_of_a_sum_stay_within_two_ulp():
     check({"divide": 2, "sqrt": 2}, samples(FLOAT32, POINTS), "sum")
 
 
+def test_terms_that_are_far_from_zero_stay_within_two_ulp():
+    a, b, _ = samples(FLOAT32, POINTS)
+    b = np.maximum(np.abs(b), np.float32(2.0**-100))
+    check({"divide": 2}, (a, b), "normal")
+    check({"sqrt": 2}, (b, b), "normal")
+
+
+@pytest.mark.parametrize("reach", [1, 40, 127])
+def test_quotients_and_roots_are_exact_where_no_lane_is_special(reach):
+    rng = np.random.default_rng(0)
+    mantissas = np.concatenate([rng.uniform(1, 2, 1 << 12), 2 - np.arange(1, 9) / 2**23, 1 + np.arange(8) / 2**23])
+    a, b = np.ldexp(rng.choice(mantissas, (2, 1 << 21)), rng.integers(-reach, reach, (2, 1 << 21))).astype(FLOAT32)
+    target, operands = default_target(), {"divide": (a, b), "sqrt": (a,)}
+    cases = {name: Case(arithmetic.operation(name, FLOAT32, 4, target), x, FLOAT32) for name, x in operands.items()}
+    for name, got in evaluate(cases, 4, target).items():
+        np.testing.assert_array_equal(got, OPERATIONS[name].meaning(*operands[name]), err_msg=name)
+
+
 def test_fast_math_is_close_on_ordinary_numbers():
     target, x = default_target(), np.linspace(0.1, 3, 1024, dtype=FLOAT32)
     rows = [
@@ -96,3 +114,12 @@ def test_round_values_are_exact(dtype):
     cases = {name: Case(arithmetic.operation(name, dtype, 4, target), (x,), dtype) for name, (x, _) in known.items()}
     for name, got in evaluate(cases, 4, target).items():
         np.testing.assert_array_equal(got, known[name][1], err_msg=name)
+
+
+@pytest.mark.portable
+@pytest.mark.parametrize("dtype", [FLOAT32, FLOAT64], ids=str)
+def test_the_exponential_of_a_nonpositive_number_has_the_same_bits(dtype):
+    x, target = np.concatenate([-np.abs(sweep(dtype))[8:], np.array([0, -np.inf] * 4, dtype)]), default_target()
+    kinds = ("exact", "nonpositive")
+    found = evaluate({k: Case(arithmetic.operation("exp", dtype, 8, target, k), (x,), dtype) for k in kinds}, 8, target)
+    np.testing.assert_array_equal(found["nonpositive"], found["exact"])

@@ -13,7 +13,8 @@ from plait.codegen.statements import Expr, Statement
 from tests.passes.harness import H100, lowered
 from tests.passes.test_programs import filter_step
 
-COLLECTIVE = re.compile(r"shuffle_|agreeing|barrier\(|mma_|load_matrices|uniform\(|\.sync")
+# `bar.sync` is not one: it names how many take part, and passes the turn between the halves of a work-group.
+COLLECTIVE = re.compile(r"shuffle_|agreeing|barrier\(|mma_|load_matrices|uniform\(|(?<!bar)\.sync")
 LAZY = re.compile(r"\?|&&|\|\|")
 
 

@@ -16,6 +16,7 @@ dtypes = st.sampled_from(DTYPES)
 NOT_IN_NUMPY = {
     "mantissa": lambda x: np.frexp(x)[0],
     "exponent": lambda x: np.frexp(x)[1],
+    "within": lambda x, first, last: np.broadcast_arrays(x, first, last)[0],
     "fma": lambda a, b, c: (np.longdouble(a) * b + c).astype(a.dtype),
 }
 

@@ -106,8 +106,12 @@ def test_attention(data, function, dtype, target):
 @pytest.mark.parametrize(("head", "width"), [(64, 64), (1000, 100)])
 @pytest.mark.parametrize("function", [attention, causal, divided_last])
 def test_attention_is_one_streaming_kernel(function, head, width, dtype, target):
-    (kernel,) = lowered(function, *[(16, 1024, head)] * 2, (16, 1024, width), target=target, dtype=dtype).kernels
+    low = lowered(function, *[(16, 1024, head)] * 2, (16, 1024, width), target=target, dtype=dtype)
+    *checks, kernel = low.kernels
     assert kernel.name.startswith("contraction")
+    # A mask's checks may come first, and give a few numbers for each position.
+    assert not checks or function is causal
+    assert all(node.size <= 1024 for check in checks for node in check.outputs)
 
 
 def test_wide_values_stream_on_a_gpu_once_their_scores_are_large():
@@ -220,20 +224,22 @@ def test_a_cpu_packs_a_constant_once_and_not_on_each_call():
 
 
 def perceptron(x, up, down):
-    return np.tanh(x @ up) @ down + x
+    return np.maximum(x @ up, 0) @ down + x
 
 
 @pytest.mark.parametrize("target", ["own", "wgmma"])
 def test_the_float16_option_rounds_operands_and_intermediates(target):
     rng = np.random.default_rng(0)
-    x, up, down = (rng.standard_normal(shape, "f4") / 8 for shape in ((100, 72), (72, 200), (200, 72)))
+    # Once these two are rounded, their product is exact in any order. So every device rounds it to the same halves.
+    x, up = (np.float32(rng.integers(-99, 99, shape) / 512 * (1 + 2**-13)) for shape in ((100, 72), (72, 200)))
+    down = rng.standard_normal((200, 72), "f4") / 8
 
     def rounded(a):
         return a.astype("f2").astype("f4")
 
     result = jit(perceptron, target, float16=True)(x, up, down)
     assert result.dtype == np.float32
-    np.testing.assert_allclose(result, rounded(np.tanh(rounded(x) @ rounded(up))) @ rounded(down) + x, atol=4e-5)
+    np.testing.assert_allclose(result, rounded(np.maximum(rounded(x) @ rounded(up), 0)) @ rounded(down) + x, atol=4e-6)
     assert np.abs(result - perceptron(x, up, down)).max() > 1e-4
 
 

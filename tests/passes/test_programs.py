@@ -4,7 +4,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from ml_dtypes import bfloat16
 
@@ -18,7 +18,7 @@ from plait.passes.rewrite import rewrite
 from plait.pipeline import PASSES, compile_graph
 from plait.testing import assert_same
 from tests.passes.harness import H100, ZEN, exact, jit, limits, lowered, targets
-from tests.strategies import programs
+from tests.strategies import define, programs
 
 SIDES = (1, 2, 3, 5, 8, 17, 24, 37)
 
@@ -149,3 +149,17 @@ def test_the_addresses_of_repeated_shuffles_do_not_overflow(target):
         return x
 
     exact(shuffled, np.arange(9600, dtype=np.float32).reshape(100, 96), target=target)
+
+
+@given(
+    st.sampled_from(["i", "i + 100", "j - i", "np.abs(i - j)", "5", "j + j", "np.abs(i - 128)"]),
+    st.sampled_from(["<", "<=", ">", ">="]),
+    st.sampled_from(["j", "i - j", "40", "j.astype(np.int8)"]),
+    st.sampled_from(["i8", "i2", "i1", "u1", "u8"]),
+    targets(),
+)
+def test_comparisons_of_positions(left, order, right, dtype, target):
+    ranges = f"i, j = np.arange(120, dtype='{dtype}')[:, None], np.arange(200).astype('{dtype}')"
+    source = f"def f(x):\n    {ranges}\n    return np.where({left} {order} {right}, x, 0)\n"
+    assume(dtype != "i1" or "128" not in left)
+    exact(define(source)["f"], np.ones((120, 200), np.float32), target=target)

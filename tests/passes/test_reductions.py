@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from plait.passes.rounding import summands
+from plait.passes.rounding import precisions, summands
 from plait.testing.strategies import laid_out, seeds, small_values
 from tests.passes.harness import H100, ZEN, accurate, exact, jit, limits, lowered, targets
 from tests.strategies import define
@@ -164,6 +164,53 @@ def test_a_quotient_may_be_inexact_only_if_the_sum_is_linear_in_it(term, is_loos
     graph = lowered(function, *[(64, 64)] * 3).optimized
     quotient = next(node for node in graph if node.op.label == "divide")
     assert (quotient in summands(graph)) == is_loose
+
+
+@pytest.mark.parametrize(
+    ("divisor", "is_far_from_zero"),
+    [
+        ("b * b + 1e-2", True),
+        ("(r := (b * b).sum(0) + 1e-9) * np.sqrt(r)", True),
+        ("np.maximum(b, 1e-6) + np.abs(c) + np.exp(c)", True),
+        ("b * c + 1e-2", False),
+        ("b * b + 1e-38", False),
+        ("b * b - 1", False),
+        ("np.maximum(b, -1) + 2 * np.exp(c)", False),
+        ("(r := b * b + 1e-20) * r", False),
+    ],
+)
+def test_a_divisor_is_taken_as_normal_only_if_constants_make_it_so(divisor, is_far_from_zero):
+    function = define(f"def f(a, b, c):\n    return np.sum(a / ({divisor}), axis=1)\n")["f"]
+    graph = lowered(function, *[(64, 64)] * 3).optimized
+    assert precisions(graph)[next(n for n in graph if n.op.label == "divide")] == (
+        "normal" if is_far_from_zero else "sum"
+    )
+
+
+@pytest.mark.parametrize(
+    ("power", "is_nonpositive"),
+    [
+        ("a - a.max(1, keepdims=True)", True),
+        ("a.T - a.max(1)", True),
+        ("(a - a.max()) / 3 - np.abs(b)", True),
+        ("-0.5 * a * a", True),
+        ("-((a - b) ** 2).sum(0) / 2", True),
+        ("-a * a", True),
+        ("a - a.max(1)", False),
+        ("a - b.max(1, keepdims=True)", False),
+        ("a - a[:, :9].max(1, keepdims=True)", False),
+        ("a - a.max(1, keepdims=True)[::-1]", False),
+        ("a - a.min(1, keepdims=True)", False),
+        ("a.max(1, keepdims=True) - a", False),
+        ("-0.5 * a * b", False),
+        ("-np.abs(a) / np.sqrt(0 * b)", False),
+        ("-np.abs(a) * -np.abs(b)", False),
+    ],
+)
+def test_an_exponential_is_shortened_only_if_its_argument_cannot_be_positive(power, is_nonpositive):
+    function = define(f"def f(a, b):\n    return np.exp({power})\n")["f"]
+    graph = lowered(function, (64, 64), (64, 64), target=ZEN).optimized
+    assert ("nonpositive" in precisions(graph).values()) == is_nonpositive
 
 
 def test_a_product_with_a_vector_is_not_nested_in_that_of_another_matrix():

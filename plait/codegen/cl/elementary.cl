@@ -22,9 +22,17 @@ $T $less_octaves($T x, $T n) {
 
 $T $exp($T x) {
     const $S rounder = 1.5f * $UNIT + 2 * $BIAS;
-    x = $limited(x, -($BIAS + $FRACTION_BITS + 2) * $LN2, ($BIAS + 2) * $LN2);
+    x = $limited(x, $VANISHING, ($BIAS + 2) * $LN2);
     $T rounded = fma(x, ($T)$LOG2_E, ($T)rounder), r = $less_octaves(x, rounded - rounder);
     return $scaled($HORNER(r, $EXP_TERMS), rounded);
+}
+
+// The same bits where x is not positive. One factor then reaches the denormals, if the polynomial is scaled down.
+$T $exp_nonpositive($T x) {
+    const $S rounder = 1.5f * $UNIT + $BIAS + 2 * $FRACTION_BITS, down = 1 / ($UNIT * $UNIT);
+    x = x < $VANISHING ? ($T)$VANISHING : x;
+    $T rounded = fma(x, ($T)$LOG2_E, ($T)rounder), r = $less_octaves(x, rounded - rounder);
+    return $HORNER(r, $EXP_TERMS; down) * as_$T(as_$U(rounded) << $FRACTION_BITS);
 }
 
 $T $exp2($T x) {

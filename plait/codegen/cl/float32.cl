@@ -6,6 +6,9 @@ $BIAS = 127;
 $UNIT = 0x1p23f;
 $TINY = 0x1p-126f;
 
+// Its exponential rounds to zero.
+$VANISHING = -105.0f;
+
 $LOG2_E = 1.442695f;
 $LN2 = 0.6931472f;
 $LN2_REST = -1.9046542e-09f;

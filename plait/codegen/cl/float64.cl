@@ -6,6 +6,9 @@ $BIAS = 1023;
 $UNIT = 0x1p52;
 $TINY = 0x1p-1022;
 
+// Its exponential rounds to zero.
+$VANISHING = -746.0;
+
 $LOG2_E = 1.4426950408889634;
 $LN2 = 0.6931471805599453;
 $LN2_REST = 2.3190468138462996e-17;

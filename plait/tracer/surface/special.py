@@ -135,8 +135,11 @@ def _times_log(x: Tracer, y: Tracer, log: Tracer) -> Tracer:
 
 
 def _logit(x: Tracer) -> Tracer:
-    centred = 2 * x - 1
-    return select(abs(centred) < 0.5, np.log1p(centred) - np.log1p(-centred), np.log(x / (1 - x)))
+    """Near a half, the odds are one plus a small excess, and what their rounding lost is added to the logarithm."""
+    is_near = abs(x - 0.5) < 0.2
+    excess = select(is_near, 2 * x - 1, x) / (1 - x)
+    odds = select(is_near, 1 + excess, excess)
+    return np.log(odds) + select(~is_near, 0, excess - (odds - 1))
 
 
 _LOOPS: dict[str, Loop] = {
