@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from plait.api.executable import Executable
 from plait.api.jit import jit
 from plait.ir.signature import memory_order
 from plait.testing.comparing import Tolerance
@@ -44,6 +45,12 @@ def assert_matches_numpy(
     """
     __tracebackhide__ = True
     tolerance, original = Tolerance(ulps, scale, signed_zeros), getattr(function, "__plait_function__", function)
+    if _is_compiled_only(original):
+        raise TypeError(
+            "NumPy cannot run a function that plait.grad or plait.vmap made, an ONNX model or an executable, so there "
+            "is nothing to compare with.\nWrite what it should compute in NumPy, and give both, as in "
+            "assert_matches_numpy(np.cos, x, compiled=plait.vmap(plait.grad(np.sin)))."
+        )
     compiled = compiled or (jit(function) if original is function else function)
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
         try:
@@ -62,6 +69,11 @@ def assert_matches_numpy(
             if position is not None and hasattr(compiled, "lower"):
                 lines.append(locate(compiled.lower(*twin(args)), args, position, tolerance))
             raise AssertionError("\n".join(lines))
+
+
+def _is_compiled_only(function: Callable[..., Any]) -> bool:
+    module = getattr(getattr(function, "func", function), "__module__", None) or ""
+    return isinstance(function, Executable) or module.startswith(("plait.tracer.transforms.", "plait.onnx."))
 
 
 def _outcome(function: Callable[..., Any], args: Sequence[Any]) -> tuple[Any, Sequence[Any]]:

@@ -17,6 +17,7 @@ from plait.testing import assert_matches_numpy, assert_same
 from plait.testing.strategies import arguments, arrays
 from plait.testing.twins import twin
 from plait.tracer import is_tracer
+from tests.onnx.models import classifier
 
 X = np.linspace(0.25, 3, 12, dtype=np.float32).reshape(3, 4)
 
@@ -40,6 +41,25 @@ def test_the_callers_arrays_are_left_alone():
 
 def test_functions_without_a_wider_form_and_device_arrays():
     assert_matches_numpy(scipy.special.erf, plait.device_put(X.astype(float)))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: plait.vmap(np.sum),
+        lambda: plait.grad(plait.jit(np.sum)),
+        lambda: plait.jit(plait.value_and_grad(np.sum)),
+        lambda: plait.onnx.load(classifier()),
+        lambda: plait.jit(np.sum).lower(X).compile(),
+    ],
+)
+def test_what_numpy_cannot_run_needs_a_reference(make):
+    with pytest.raises(TypeError, match=r"NumPy cannot run (.*\n).*compiled="):
+        assert_matches_numpy(make(), X, raises=True)
+
+
+def test_a_transformation_against_its_reference():
+    assert_matches_numpy(np.cos, X[0], compiled=plait.vmap(plait.grad(np.sin)))
 
 
 @pytest.fixture
