@@ -9,6 +9,7 @@ import numpy as np
 
 from plait.api.executable import Executable
 from plait.api.jit import jit
+from plait.errors import UnsupportedError
 from plait.ir.signature import memory_order
 from plait.testing.comparing import Tolerance
 from plait.testing.locating import locate
@@ -81,8 +82,8 @@ def _outcome(function: Callable[..., Any], args: Sequence[Any]) -> tuple[Any, Se
 
 
 def _precise(function: Callable[..., Any], args: Sequence[Any]) -> Any:
-    """The outcome in wider floats. Much of SciPy, for one, has no `longdouble`, and then there is none."""
-    with contextlib.suppress(*_NUMPY_ERRORS):
+    """The outcome in wider floats. Much of SciPy has no `longdouble`, nor has Plait, and then there is none."""
+    with contextlib.suppress(*_NUMPY_ERRORS, UnsupportedError):
         return _outcome(function, twin(args, widen=True))
     return None
 

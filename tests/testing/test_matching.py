@@ -41,6 +41,8 @@ def test_the_callers_arrays_are_left_alone():
 
 def test_functions_without_a_wider_form_and_device_arrays():
     assert_matches_numpy(scipy.special.erf, plait.device_put(X.astype(float)))
+    assert_matches_numpy(lambda x: plait.jit(np.sqrt)(x) + 1, X.astype(float))
+    assert_matches_numpy(lambda x: plait.scan(lambda total, row: (total + row, total), x[0], x), X.astype(float))
 
 
 @pytest.mark.parametrize(
