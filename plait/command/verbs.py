@@ -73,6 +73,15 @@ def _free(program: plait.Executable, values: Mapping[str, Any]) -> dict[str, Any
     return {name: value for name, value in values.items() if name in program.inputs.names}
 
 
+def _arguments(program: plait.Executable, values: Mapping[str, Any]) -> dict[str, Any]:
+    """The inputs as the program takes them: nested, and with Python numbers where it was compiled for those."""
+    signature = program.call.signature
+    numbers = {leaf.name for leaf in signature.leaves if leaf.kind in ("int", "float")}
+    flat = {name: np.asarray(x).item() if name in numbers and not np.ndim(x) else x for name, x in values.items()}
+    trees = zip(signature.parameters, signature.arguments, strict=True)
+    return {name: tree.build(map(flat.get, tree.names(name))) for name, tree in trees if flat.keys() & tree.names(name)}
+
+
 def _require_place(path: str, flags: Namespace) -> None:
     """For a file that is to be written. Checked first, since compiling may take long."""
     if not os.path.isdir(folder := os.path.dirname(path) or "."):
@@ -91,7 +100,8 @@ def run(flags: Namespace) -> Report:
     program, values = _ready(target, values)
     with blamed_on_input():
         tree = program.call.signature.tree
-        named = zip(target.output_names or tree.names("out"), tree.leaves(program(**values)), strict=True)
+        results = tree.leaves(program(**_arguments(program, values)))
+        named = zip(target.output_names or tree.names("out"), results, strict=True)
         outputs = {name: np.asarray(result) for name, result in named if result is not None}
         # A function that only writes to its arguments gives those.
         written = [program.call.signature.leaves[position].name for position in program.call.written]
@@ -154,11 +164,11 @@ def explain(flags: Namespace) -> Report:
 def _timer(program: plait.Executable, values: Mapping[str, Any]) -> Callable[[], float]:
     """Gives a function that times one call, whose inputs are on the device."""
     values = {name: plait.device_put(x, program.device) if np.ndim(x) else x for name, x in values.items()}
-    leaves = program.call.signature.tree.leaves
+    leaves, arguments = program.call.signature.tree.leaves, _arguments(program, values)
 
     def call() -> float:
         began = time.perf_counter()
-        for x in [*leaves(program(**values)), *values.values()]:
+        for x in [*leaves(program(**arguments)), *values.values()]:
             if isinstance(x, plait.Array):
                 x.block_until_ready()
         return time.perf_counter() - began

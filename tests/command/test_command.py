@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 import pytest
 
+from plait import jit
 from plait.command import main
 from tests.onnx.models import classifier, normal, reference
 
@@ -68,6 +69,17 @@ def test_a_function_takes_arrays_and_numbers(plait):
     outputs = json.loads(plait("run own.py:scaled factor=3 x.npy --json")[1])["outputs"]
     assert [output["values"] for output in outputs.values()] == [[0, 3, 6], "-inf"]
     assert "[1. 2. 3.]" in plait("run own.py:in_place x.npy")[1]
+
+
+def test_a_saved_program_takes_numbers_and_nests(plait):
+    def layer(x, params, gain, n):
+        return (x * params["w"] + params["b"][0]) * gain + n
+
+    x = np.arange(3.0)
+    jit(layer).lower(x, {"w": x, "b": [x, None]}, 0.5, 1).compile().save("layer.plait")
+    outputs = json.loads(plait("run layer.plait x.npy x.npy x.npy 2.0 n=3 --json")[1])["outputs"]
+    assert outputs["out"]["values"] == [3, 7, 15]
+    assert plait("run layer.plait --random")[0] == plait("bench layer.plait --seconds 0.01")[0] == 0
 
 
 def test_bfloat16_outputs_are_read_back(plait):
