@@ -86,9 +86,14 @@ def _require_place(path: str, flags: Namespace) -> None:
     """For a file that is to be written. Checked first, since compiling may take long."""
     if not os.path.isdir(folder := os.path.dirname(path) or "."):
         raise Mistake(f"There is no folder {folder}.")
-    sources = [flags.target, flags.target.rpartition(":")[0]]
-    if os.path.exists(path) and any(os.path.exists(source) and os.path.samefile(path, source) for source in sources):
-        raise Mistake(f"{path} is the target itself, and would be lost. Give another name.")
+    if os.path.isdir(path or "."):
+        raise Mistake(f"{path or '.'}: Is a directory. Give the name of a file.")
+    sources = dict.fromkeys([flags.target, flags.target.rpartition(":")[0]], "the target itself")
+    if flags.verb != "run":  # Its outputs may replace its inputs, as the steps of a simulation do.
+        sources |= {file: "an input" for text in flags.inputs for file in (text, text.partition("=")[2])}
+    for source, role in sources.items():
+        if os.path.exists(path) and os.path.exists(source) and os.path.samefile(path, source):
+            raise Mistake(f"{path} is {role}, and would be lost. Give another name.")
 
 
 def run(flags: Namespace) -> Report:
