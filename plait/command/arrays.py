@@ -47,10 +47,11 @@ class _Shape(str):
 def _read(text: str) -> Iterator[tuple[str, Any]]:
     """The values that one INPUT gives, each with its name or with none."""
     name, path = text.split("=", 1) if "=" in text and not os.path.exists(text) else ("", text)
-    with contextlib.suppress(SyntaxError, ValueError):
-        if isinstance(number := ast.literal_eval(path), int | float):
-            yield name, number
-            return
+    for parse in ast.literal_eval, float:  # Infinity and NaN have no literals.
+        with contextlib.suppress(SyntaxError, TypeError, ValueError):
+            if isinstance(number := parse(path), int | float | complex):
+                yield name, number
+                return
     try:
         stored = np.load(path, allow_pickle=False)
         if isinstance(stored, np.ndarray):
@@ -68,6 +69,8 @@ def _read(text: str) -> Iterator[tuple[str, Any]]:
 
 def _typed(array: Any) -> Any:
     """NumPy's format has no name for bfloat16, and `np.save` writes it as two plain bytes."""
+    if not isinstance(array, np.ndarray):
+        raise ValueError("`np.load` gives the bytes of a zip file's other members.")
     return array.view(as_dtype("bfloat16")) if array.dtype == np.dtype("V2") else array
 
 

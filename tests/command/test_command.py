@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -45,6 +46,7 @@ def plait(tmp_path, monkeypatch, capsys):
     np.save("images.npy", IMAGES)
     np.save("x.npy", np.arange(3.0))
     np.savez("named.npz", image=IMAGES)
+    shutil.make_archive("files", "zip", base_dir="model.onnx")
     Path("own.py").write_text(FUNCTIONS)
     Path("notes [1].txt").write_text("These are not numbers.")
     return lambda line: (main(shlex.split(line)), *capsys.readouterr())
@@ -69,6 +71,8 @@ def test_a_function_takes_arrays_and_numbers(plait):
     outputs = json.loads(plait("run own.py:scaled factor=3 x.npy --json")[1])["outputs"]
     assert [output["values"] for output in outputs.values()] == [[0, 3, 6], "-inf"]
     assert "[1. 2. 3.]" in plait("run own.py:in_place x.npy")[1]
+    assert "[ nan -inf -inf]" in plait("run own.py:scaled x.npy factor=-inf")[1]
+    assert "[0.+0.j 0.+1.j 0.+2.j]" in plait("run own.py:scaled x.npy 1j")[1]
 
 
 def test_a_saved_program_takes_numbers_and_nests(plait):
@@ -107,6 +111,7 @@ def test_explain_writes_a_page(plait):
         ("run absent.onnx", "absent.onnx: No such file"),
         ("run 'notes [1].txt'", "notes [1].txt is damaged, or is not an ONNX model"),
         ("run model.onnx 'notes [1].txt'", "is not a .npy or .npz file"),
+        ("run model.onnx files.zip", "is not a .npy or .npz file"),
         ("run model.onnx", "`image` is missing"),
         ("run model.onnx --random", "--dim batch=SIZE"),
         ("run model.onnx picture=images.npy", "The inputs are: image"),
