@@ -1,6 +1,6 @@
 """Serve sentence embeddings: queries are answered at HIGH priority while a corpus is indexed at LOW.
 
-pip install 'plait[onnx]' tokenizers huggingface_hub; the model, of 90 MB, is fetched from Hugging Face.
+pip install '.[onnx]' tokenizers huggingface_hub; the model, of 90 MB, is fetched from Hugging Face.
 """
 
 import itertools

@@ -3,7 +3,7 @@
 import importlib.util
 
 if importlib.util.find_spec("onnx") is None:
-    raise ModuleNotFoundError("Reading ONNX models needs the package onnx: pip install 'plait[onnx]'", name="onnx")
+    raise ModuleNotFoundError("Reading ONNX models needs the package onnx: pip install onnx", name="onnx")
 
 from plait.onnx import backend
 from plait.onnx.model import Model, load
