@@ -1,4 +1,4 @@
-# Each target sets up .venv with what it needs. Only Python 3.11+ and make have to be there.
+# Each target sets up .venv with what it needs. Only Python 3.14+ and make have to be there.
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
@@ -27,7 +27,7 @@ bench: $(VENV)/.extra-bench
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks $(ARGS)
 
 $(BIN)/pip:
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Plait needs Python 3.11+: make PYTHON=python3.11")'
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 14) or sys.exit("Plait needs Python 3.14+: make PYTHON=python3.14")'
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.plait: pyproject.toml | $(BIN)/pip

@@ -9,7 +9,7 @@ import sys
 import threading
 import types
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import optree
@@ -33,7 +33,6 @@ MOST_KEPT = 512
 MOST_STATES = 8
 """How many states of what it captures a function remembers, for each of those."""
 
-T = TypeVar("T")
 Variant = tuple[Callable[[], tuple[Any, ...] | None], Call]
 """A trace's guard on captured state, and its call."""
 
@@ -51,7 +50,7 @@ class _Family:
         return tuple([static_key(leaves[position]) for position in self.static])
 
 
-def _remember(table: dict[Any, T], key: Hashable, value: T) -> None:
+def _remember[T](table: dict[Any, T], key: Hashable, value: T) -> None:
     table[key] = value
     if len(table) > MOST_KEPT:
         del table[next(iter(table))]

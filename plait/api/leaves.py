@@ -95,7 +95,7 @@ def _owner(leaf: Any) -> int | None:
 
 def _meet(a: Any, b: Any) -> bool:
     """Whether two arrays whose bounds overlap may have an element in common."""
-    return isinstance(a, Array) or isinstance(b, Array) or np.may_share_memory(a, b, max_work=1000)  # type: ignore
+    return isinstance(a, Array) or isinstance(b, Array) or np.may_share_memory(a, b, max_work=1000)
 
 
 def overlapping(leaves: Sequence[Any], written: Collection[int]) -> list[list[int]]:

@@ -13,7 +13,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Future
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,7 +26,6 @@ from plait.runtime.execution import WorkingMemory
 from plait.runtime.streams import Stream
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
 
 TURNS = 3
 """How many jobs of one priority run before a waiting job of a lower one gets a turn."""
@@ -50,7 +49,7 @@ class Completion(NamedTuple):
     end: float
 
 
-class Queues(Generic[T]):
+class Queues[T]:
     """One FIFO queue for each priority. With all of them full, the order is HHHM HHHM HHHM HHHL."""
 
     def __init__(self) -> None:

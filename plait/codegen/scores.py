@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial, reduce
 from itertools import chain
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from plait.codegen.cached_products import CachedProduct
 from plait.codegen.collectives import State
@@ -24,12 +24,11 @@ from plait.ir.index import ZERO, Index, unflatten
 from plait.ir.schedule import Split, ceil_div
 from plait.ir.spec import INT32
 
-T = TypeVar("T")
 Along = Callable[[Index], Axis]
 """Gives the keys that an operand's tile covers."""
 
 
-def in_lines(cells: Sequence[T], rows: int) -> list[Sequence[T]]:
+def in_lines[T](cells: Sequence[T], rows: int) -> list[Sequence[T]]:
     width = len(cells) // rows
     return [cells[start : start + width] for start in range(0, len(cells), width)]
 

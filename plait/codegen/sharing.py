@@ -14,7 +14,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,7 +30,6 @@ _MOST_SKELETONS = 512
 _MOST_VERSIONS = 64
 _PLACEHOLDER = "kernel_name"
 
-T = TypeVar("T")
 Numbers = tuple[np.generic, ...]
 
 
@@ -85,7 +84,7 @@ _lineages: OrderedDict[Hashable, _Lineage] = OrderedDict()
 _lock = threading.Lock()
 
 
-def _recent(table: OrderedDict[Hashable, T], key: Hashable, default: T) -> T:
+def _recent[T](table: OrderedDict[Hashable, T], key: Hashable, default: T) -> T:
     found = table.setdefault(key, default)
     table.move_to_end(key)
     if len(table) > _MOST_SKELETONS:

@@ -6,15 +6,13 @@ import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 from plait.ir import printer
 from plait.ir.node import Node
 
-T = TypeVar("T")
 
-
-def post_order(roots: Iterable[T], operands: Callable[[T], Iterable[T]]) -> list[T]:
+def post_order[T](roots: Iterable[T], operands: Callable[[T], Iterable[T]]) -> list[T]:
     """Everything that `roots` reach, each once and after its operands. Depth is no limit."""
     order: list[T] = []
     seen: set[T] = set()
@@ -79,7 +77,7 @@ class Graph:
     def __repr__(self) -> str:
         return f"<Graph {self.guid[:8]} of {len(self)} nodes>"
 
-    def visit(self, function: Callable[[Node], T]) -> list[T]:
+    def visit[T](self, function: Callable[[Node], T]) -> list[T]:
         """Call `function` on each node in order, and give what it returns."""
         return [function(node) for node in self.nodes]
 

@@ -33,7 +33,7 @@ def einsum(subscripts: str, *operands: Tensor) -> Tensor:
     return narrowed(np.einsum(subscripts, *wide, optimize=True), operands[0], operands[-1])
 
 
-def rounds_once(layer: Callable[Concatenate[Tensor, P], Tensor]) -> Callable[Concatenate[Tensor, P], Tensor]:
+def rounds_once[**P](layer: Callable[Concatenate[Tensor, P], Tensor]) -> Callable[Concatenate[Tensor, P], Tensor]:
     """Make a layer work in float32 if its input is float16 or bfloat16, and round only its result."""
 
     @functools.wraps(layer)

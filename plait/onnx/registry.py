@@ -8,11 +8,9 @@ attribute that the function neither takes nor declares `ignored` is refused.
 import functools
 import inspect
 from collections.abc import Callable, Collection
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import onnx
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 NEWEST_OPSET = 29
 """An operator that changed after this opset may mean something else, so its function here is not used."""
@@ -29,7 +27,9 @@ class Operator(NamedTuple):
 OPERATORS: dict[str, Operator] = {}
 
 
-def operator(*names: str, ignored: Collection[str] = (), further: Collection[str] = ()) -> Callable[[F], F]:
+def operator[F: Callable[..., Any]](
+    *names: str, ignored: Collection[str] = (), further: Collection[str] = ()
+) -> Callable[[F], F]:
     """Register a function. `further` names the attributes that it takes as `**keywords`."""
 
     def register(function: F) -> F:

@@ -7,7 +7,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from queue import SimpleQueue
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import pyopencl as cl
 
@@ -15,7 +15,6 @@ from plait.ir.program import SM_90A, Announce, Kernel, Program, link
 from plait.runtime import loader
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
 
 _BATCH = 48 << 10
 """Characters of source that take a driver about ten times as long as an empty program does."""
@@ -65,7 +64,7 @@ class KernelCache:
             idle = Kernel("idle", "__kernel void idle(__global float *x) { x[get_global_id(0)] = exp(*x); }")
             self._in_builder(lambda: _from_source(self._context, [idle], b""))
 
-    def _in_builder(self, build: Callable[[], T]) -> Future[T]:
+    def _in_builder[T](self, build: Callable[[], T]) -> Future[T]:
         """Start a build. They share one thread, as Intel's compiler sets itself up anew for each that it is in."""
         try:
             return self._builder.submit(build)

@@ -30,8 +30,6 @@ _TOPICS = {
     "signals": "Padding, convolution and look-ups",
     "borrowed": "Traced from NumPy's own source",
 }
-# The table is the same for every supported version of NumPy.
-_RECENT = {"matvec", "vecmat"}
 
 
 def _topic(implementation: Any) -> str:
@@ -41,7 +39,7 @@ def _topic(implementation: Any) -> str:
 
 def _public(owner: Any) -> list[tuple[str, Any]]:
     members = sorted(vars(owner).items())
-    return [(name, value) for name, value in members if name[0] != "_" and name not in _RECENT and _is_key(value)]
+    return [(name, value) for name, value in members if name[0] != "_" and _is_key(value)]
 
 
 def _is_key(value: Any) -> bool:

@@ -6,7 +6,7 @@ import functools
 import inspect
 import operator
 from collections.abc import Callable, Container, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,7 +18,6 @@ from plait.tracer.trees import flatten
 if TYPE_CHECKING:
     from plait.tracer.tracer import Tracer
 
-F = TypeVar("F", bound=Callable[..., Any])
 
 IMPLEMENTATIONS: dict[Any, Callable[..., Any]] = {}
 """For a NumPy function, ufunc, ufunc's method or Python operator, the code that traces it."""
@@ -45,7 +44,7 @@ class NeedsComplex(UnsupportedError):
         super().__init__("A complex value is not supported here.", "Use its `.real` and `.imag` parts.")
 
 
-def implements(*functions: Any) -> Callable[[F], F]:
+def implements[F: Callable[..., Any]](*functions: Any) -> Callable[[F], F]:
     """Register code for these functions. It has NumPy's parameters, in order; a keyword that it lacks is refused."""
 
     def register(implementation: F) -> F:
@@ -172,11 +171,16 @@ def _implementation(function: Any) -> Callable[..., Any]:
     return implementation
 
 
-def _checked(implementation: F, function: Any, keywords: Iterable[str]) -> F:
+def _checked[F: Callable[..., Any]](implementation: F, function: Any, keywords: Iterable[str]) -> F:
     for keyword in keywords:
         if (accepted := _keywords_of(implementation)) is not None and keyword not in accepted:
             raise UnsupportedError(f"{name_of(function)} does not support `{keyword}=` on these traced arrays.")
     return implementation
+
+
+def recent(name: str) -> list[Any]:
+    """A function of NumPy's last release, if it is there. The GPU benchmark's peers come with the release before."""
+    return [getattr(np, name)] if hasattr(np, name) else []
 
 
 def not_yet(what: str) -> UnsupportedError:

@@ -27,6 +27,10 @@ return np.maximum.accumulate(x), np.logical_and.accumulate(y > -2, 1), np.add.ac
 return np.nancumsum(n, 1), np.nancumprod(n), np.fmin.accumulate(n, 1), np.cumulative_sum(v, include_initial=True)
 return np.sort(n), np.sort(t, 0), np.sort(x, None), np.sort(x.T[::2], kind="stable"), np.sort(x[:1], 0)
 return np.argsort(n, stable=True), t.argsort(1, "stable"), np.argsort(x[:1], 0), np.lexsort((i, w)), np.lexsort(t)
+return np.sort(n, descending=True), np.argsort(n, 0, stable=True, descending=True), np.sort(x > 0, descending=True)
+t.sort(1, descending=True); return np.partition(n, 1, descending=True)[:, 1], np.sort(x, None, descending=False)
+return np.top_k(n, 3)[0], np.top_k(t, 2, axis=1, mode="smallest")[0], np.top_k(x, 0), np.top_k(j[:5], 2, axis=None)
+return np.minmax(n, 1), np.minmax(t, keepdims=True, initial=(0, 9), where=t > 1), np.minmax(x, 0, (v, y[0]), initial=1)
 x.sort(0); y[1:, ::2].sort(); return np.partition(t, 2)[..., 2], v[v.argpartition([1, -1])[1]]
 return np.median(x), np.median(n, 1), np.median(t, (0, 2), keepdims=True), np.median(v), np.median(x[:0], 0)
 return np.nanmedian(n), np.nanmedian(n, 1), np.nanmedian(n, 0), np.nanmedian(t, -1)
@@ -75,6 +79,8 @@ def test_statement(line, dtype):
         "np.histogram(x, x[::-1])",
         "np.quantile(x, x[4])",
         "np.partition(x, 5)",
+        "np.top_k(x, 6)",
+        "np.top_k(x, 1, mode='least')",
         "np.sort(x, kind='bubble')",
         "np.sort(x[0])",
     ],

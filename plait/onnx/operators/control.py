@@ -24,7 +24,7 @@ operators(
     SequenceConstruct=lambda *xs: list(xs),
     SequenceAt=lambda xs, position: xs[number(position)],
     SequenceLength=lambda xs: np.int64(len(xs)),
-    ConcatFromSequence=lambda xs, *, axis, new_axis: (np.stack if new_axis else np.concatenate)(xs, axis),
+    ConcatFromSequence=lambda xs, *, axis, new_axis: np.stack(xs, axis) if new_axis else np.concat(xs, axis),
     OptionalHasElement=lambda x=None: np.bool_(x is not None),
     OptionalGetElement=lambda x: x,
 )

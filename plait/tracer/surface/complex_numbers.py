@@ -11,7 +11,7 @@ import numpy as np
 from plait.errors import UnsupportedError
 from plait.ir.spec import DType
 from plait.tracer import core
-from plait.tracer.dispatch import IMPLEMENTATIONS, ON_COMPLEX, F, NeedsComplex, Symbolic, concrete, dispatch, name_of
+from plait.tracer.dispatch import IMPLEMENTATIONS, ON_COMPLEX, NeedsComplex, Symbolic, concrete, dispatch, name_of
 from plait.tracer.pairs import Complex, part_dtype
 from plait.tracer.scalars import PythonScalar
 from plait.tracer.state import current
@@ -19,7 +19,7 @@ from plait.tracer.surface.complex_loops import COMPLEX_LOOPS
 from plait.tracer.surface.creation import full
 
 
-def handles(*functions: Any) -> Callable[[F], F]:
+def handles[F: Callable[..., Any]](*functions: Any) -> Callable[[F], F]:
     def register(handler: F) -> F:
         ON_COMPLEX.update(dict.fromkeys(functions, handler))
         return handler

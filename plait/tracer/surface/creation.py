@@ -11,14 +11,14 @@ import numpy as np
 from plait.ir.spec import BOOL, DTYPES, FLOAT64, INT64, Layout, finfo, is_float
 from plait.tracer import core, layouts
 from plait.tracer.core import as_tracer, cast
-from plait.tracer.dispatch import CREATORS, F, concrete, holds_symbolic, implements, not_yet
+from plait.tracer.dispatch import CREATORS, concrete, holds_symbolic, implements, not_yet
 from plait.tracer.scalars import PythonScalar, operand, result_type, type_of
 from plait.tracer.surface.shapes import is_in_order, shape_of
 from plait.tracer.surface.ufuncs import mask_of
 from plait.tracer.tracer import ArrayLike, Tracer
 
 
-def creates(*functions: Any) -> Callable[[F], F]:
+def creates[F: Callable[..., Any]](*functions: Any) -> Callable[[F], F]:
     CREATORS.update(functions)
     return implements(*functions)
 

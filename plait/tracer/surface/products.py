@@ -88,9 +88,8 @@ def _generalized(ufunc: np.ufunc, left: str, right: str, result: str) -> Callabl
 
 _generalized(np.matmul, "ik", "kj", "ij")
 _vecdot = _generalized(np.vecdot, "k", "k", "")
-if hasattr(np, "matvec"):
-    _generalized(np.matvec, "ik", "k", "i")
-    _generalized(np.vecmat, "k", "kj", "j")
+_generalized(np.matvec, "ik", "k", "i")
+_generalized(np.vecmat, "k", "kj", "j")
 
 
 @implements(np.vecdot)

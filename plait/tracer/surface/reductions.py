@@ -14,7 +14,7 @@ from plait.ir.primitives import Reduce, Result
 from plait.ir.spec import BOOL, FLOAT32, FLOAT64, INT64, DType, Layout, is_float, kind_of, wide_dtype
 from plait.tracer import core, layouts
 from plait.tracer.core import as_tracer, cast, deliver
-from plait.tracer.dispatch import concrete, implements
+from plait.tracer.dispatch import concrete, implements, recent
 from plait.tracer.state import current
 from plait.tracer.surface.ufuncs import mask_of
 from plait.tracer.tracer import Tracer
@@ -181,6 +181,17 @@ def _spread(
 
 implements(np.var)(functools.partial(_spread, core.fresh))
 implements(np.std)(functools.partial(_spread, np.sqrt))
+
+
+@implements(*recent("minmax"))
+def minmax(
+    a: Any, axis: Any = None, out: Any = None, keepdims: bool = False, initial: Any = None, where: Any = True
+) -> tuple[Tracer, ...]:
+    initials = initial if isinstance(initial, tuple) else (initial, initial)
+    return tuple(
+        function(as_tracer(a), axis, into, keepdims, **{} if first is None else {"initial": first}, where=where)
+        for function, into, first in zip((np.min, np.max), out or (None, None), initials, strict=True)
+    )
 
 
 @implements(np.ptp)

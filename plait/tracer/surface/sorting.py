@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -12,14 +13,22 @@ from plait.ir.routines import Sort
 from plait.ir.spec import BOOL, INT64, is_float
 from plait.tracer import core
 from plait.tracer.core import as_tracer
-from plait.tracer.dispatch import concrete, holds_symbolic, implements, not_yet
+from plait.tracer.dispatch import concrete, holds_symbolic, implements, not_yet, recent
 from plait.tracer.surface.masks import with_mask
 from plait.tracer.surface.reductions import axes_in
 from plait.tracer.tracer import Tracer
 
 
-def _sorted(a: Any, axis: Any, positions: bool) -> Tracer:
+def _turned(x: Tracer) -> Tracer:
+    """Keys in the opposite order, with NaN still last."""
+    return -x if is_float(x.dtype) else ~x
+
+
+def _sorted(a: Any, axis: Any, positions: bool, descending: Any) -> Tracer:
     x = np.ravel(as_tracer(a)) if axis is None else as_tracer(a)
+    if concrete(descending):
+        result = _sorted(_turned(x), axis, positions, False)
+        return result if positions else _turned(result)
     axis = normalize_axis_index(concrete(axis) or 0, x.ndim)
     if positions and (x.shape[axis] == 1 or not x.size):
         return core.full(x.shape, 0, INT64)
@@ -27,16 +36,27 @@ def _sorted(a: Any, axis: Any, positions: bool) -> Tracer:
 
 
 @implements(np.sort)
-def sort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None) -> Tracer:
+def sort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, **keywords: Any) -> Tracer:
     """Every kind of sort is the stable one. NumPy judges the keywords."""
-    np.sort([0], -1, kind, order, stable=stable)
-    return _sorted(a, axis, False)
+    np.sort([0], -1, kind, order, **keywords)
+    return _sorted(a, axis, False, keywords.get("descending"))
 
 
 @implements(np.argsort)
-def argsort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None) -> Tracer:
-    np.sort([0], -1, kind, order, stable=stable)
-    return core.copy(_sorted(np.atleast_1d(as_tracer(a)), axis, True), "C")
+def argsort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, **keywords: Any) -> Tracer:
+    np.sort([0], -1, kind, order, **keywords)
+    return core.copy(_sorted(np.atleast_1d(as_tracer(a)), axis, True, keywords.get("descending")), "C")
+
+
+@implements(*recent("top_k"))
+def top_k(a: Any, k: Any, /, *, axis: Any = -1, mode: str = "largest", sorted: bool = True) -> tuple[Tracer, Tracer]:
+    """They are always sorted, and the first of equals wins."""
+    x, axis = (np.ravel(as_tracer(a)), 0) if axis is None else (as_tracer(a), concrete(axis))
+    order, k = argsort(x, axis, descending=mode == "largest"), operator.index(concrete(k))
+    if mode not in ("largest", "smallest") or k < 0 or k > x.shape[axis]:
+        raise ValueError(f'mode must be "largest" or "smallest", and k from 0 to {x.shape[axis]}, not {mode!r} and {k}')
+    order = np.take(order, np.arange(k), axis)
+    return np.take_along_axis(x, order, axis), order
 
 
 @implements(np.lexsort)
@@ -51,11 +71,17 @@ def lexsort(keys: Any, axis: Any = -1) -> Tracer:
 
 
 def _partition(
-    function: Callable[..., Tracer], a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None
+    function: Callable[..., Tracer],
+    a: Any,
+    kth: Any,
+    axis: Any = -1,
+    kind: Any = "introselect",
+    order: Any = None,
+    descending: Any = None,
 ) -> Tracer:
     """A sorted array is partitioned at every place."""
     np.partition([0], 0, -1, kind, order)
-    result, places = function(a, axis), as_tracer(kth)
+    result, places = function(a, axis, descending=descending), as_tracer(kth)
     if places.dtype.kind not in "iu":
         raise TypeError("Partition index must be integer")
     if result.size:

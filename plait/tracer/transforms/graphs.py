@@ -5,7 +5,6 @@ names the `outside` nodes, at which the search for them stops.
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypeVar
 
 from plait.ir.graph import Graph, post_order
 from plait.ir.index import Var
@@ -15,8 +14,6 @@ from plait.ir.regions import Branch, Loop, While, results
 from plait.ir.spec import Spec
 from plait.tracer.state import current
 from plait.tracer.transforms.nodes import Nodes, emit, picked, under_views, zeros
-
-T = TypeVar("T")
 
 _FREE = (View, Literal, Iota)
 """What costs nothing to repeat inside a region, and would have to be stored to be its operand."""
@@ -67,7 +64,7 @@ def close(
     return [Graph(parameters, tuple(copies[node] for node in each)) for each in outputs], captured
 
 
-def interpret(graph: Graph, args: Sequence[T], rule: Callable[[Node, list[T]], Sequence[T]]) -> list[T]:
+def interpret[T](graph: Graph, args: Sequence[T], rule: Callable[[Node, list[T]], Sequence[T]]) -> list[T]:
     """Run a graph on values of any kind. `rule` gives a node's results, and what it emits has the node's line."""
     values: dict[Node, Sequence[T]] = {node: [arg] for node, arg in zip(graph.inputs, args, strict=True)}
     for node in graph.nodes[len(graph.inputs) :]:
@@ -89,7 +86,7 @@ def call(op: Primitive, *args: Node) -> list[Node]:
     return list(results(emit(op, *args)))
 
 
-def operands_of(op: Loop, values: Sequence[T]) -> tuple[list[T], list[T], list[T]]:
+def operands_of[T](op: Loop, values: Sequence[T]) -> tuple[list[T], list[T], list[T]]:
     """Of something that there is for each operand of a loop: the carried, the fixed and the scanned."""
     first = len(values) - op.scanned
     return list(values[: op.carried]), list(values[op.carried : first]), list(values[first:])
