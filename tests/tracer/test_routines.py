@@ -81,6 +81,8 @@ def test_statement(line, dtype):
         "np.partition(x, 5)",
         "np.top_k(x, 6)",
         "np.top_k(x, 1, mode='least')",
+        "np.minmax(x, initial=(1, 2, 3))",
+        "np.minmax(x, out=(x[0, ...],))",
         "np.sort(x, kind='bubble')",
         "np.sort(x[0])",
     ],
@@ -90,6 +92,15 @@ def test_errors_are_numpys(line):
     with pytest.raises((IndexError, ValueError)), np.errstate(all="ignore"):
         function(np.arange(5.0), np.arange(3))
     agree(function, np.arange(5.0), np.arange(3), raises=True)
+
+
+def test_minmax_reads_before_it_writes():
+    agree(lambda x: np.minmax(x, 0, (x[0], x[1])), np.eye(3))
+    agree(lambda x, m: np.minmax(x, 0, (m[0], m[1]), initial=False, where=m), np.eye(3) > 0, np.ones((3, 3), bool))
+
+
+def test_minmax_takes_a_tuple_for_out():
+    agree(lambda x: np.minmax(x, 0, x[0]), np.eye(3), raises=True)
 
 
 def test_bincount_does_not_grow():

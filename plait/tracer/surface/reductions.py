@@ -187,10 +187,16 @@ implements(np.std)(functools.partial(_spread, np.sqrt))
 def minmax(
     a: Any, axis: Any = None, out: Any = None, keepdims: bool = False, initial: Any = None, where: Any = True
 ) -> tuple[Tracer, ...]:
-    initials = initial if isinstance(initial, tuple) else (initial, initial)
+    if not isinstance(out, tuple | None):
+        raise TypeError("'out' must be a tuple of arrays")
+    outs, initials = (pair if isinstance(pair, tuple) else (pair, pair) for pair in (out, initial))
+    if len(outs) != 2 or len(initials) != 2:
+        raise ValueError("a tuple for 'out' or 'initial' has two entries: the minimum's and the maximum's")
+    # The minimum may be written over what the maximum reads.
+    a, where, *firsts = (x.snapshot(x.scalar) if type(x) is Tracer else x for x in (as_tracer(a), where, *initials))
     return tuple(
-        function(as_tracer(a), axis, into, keepdims, **{} if first is None else {"initial": first}, where=where)
-        for function, into, first in zip((np.min, np.max), out or (None, None), initials, strict=True)
+        reduce(ufunc, a, axis, None, into, keepdims, first, where)
+        for ufunc, into, first in zip((np.minimum, np.maximum), outs, firsts, strict=True)
     )
 
 
