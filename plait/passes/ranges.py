@@ -10,8 +10,13 @@ from plait.ir.index import axes_of
 from plait.ir.node import Node
 from plait.ir.primitives import Contraction, Literal, Reduce, Result, View
 from plait.ir.spec import FLOAT32, FLOAT64
+from plait.passes.counters import varies
 from plait.passes.simplify import name_of, uniform_value
 from plait.passes.sites import reads
+
+
+def _has_elements(node: Node) -> bool:
+    return node.size > 0 and not varies(node.shape)
 
 
 def _product(a: Node, b: Node, floors: dict[Node, float]) -> float | None:
@@ -22,9 +27,9 @@ def _floor(node: Node, floors: dict[Node, float]) -> float | None:
     op, name, known = node.op, name_of(node), [floors.get(arg) for arg in node.args]
     if isinstance(op, Literal):
         return float(op.value) if 0 <= op.value < math.inf else None
-    if isinstance(op, View) or (isinstance(op, Reduce) and op.combiner == "sum" and node.args[0].size):
+    if isinstance(op, View) or (isinstance(op, Reduce) and op.combiner == "sum" and _has_elements(node.args[0])):
         return known[0]
-    if name == "multiply" or (type(op) is Contraction and op.left == op.right and node.args[0].size):
+    if name == "multiply" or (type(op) is Contraction and op.left == op.right and _has_elements(node.args[0])):
         return _product(node.args[0], node.args[1], floors)
     if name in ("add", "fma"):
         first, second = known if name == "add" else (_product(node.args[0], node.args[1], floors), known[2])
