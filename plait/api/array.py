@@ -240,7 +240,7 @@ def device_put(value: Any, device: Device | str | None = None) -> Any:
     """A snapshot of an array on a device, or of each array in a nest of them. Axes keep their order in memory."""
     leaves, structure = flatten(value)
     is_array = [isinstance(leaf, np.ndarray | Array) for leaf in leaves]
-    if any(is_array) or isinstance(value, dict):
+    if any(is_array) or isinstance(value, Mapping):
         return structure.unflatten([_put(x, device) if yes else x for x, yes in zip(leaves, is_array, strict=True)])
     return _put(value, device)
 

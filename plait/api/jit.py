@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import inspect
 import sys
 import threading
 import types
@@ -26,7 +25,7 @@ from plait.ir.signature import ArrayType
 from plait.ir.target import Target
 from plait.runtime import forks
 from plait.runtime.devices import Device
-from plait.tracer import Traced, flatten, is_tracer, static_key, trace
+from plait.tracer import Traced, flatten, is_tracer, signature_of, static_key, trace
 
 MOST_KEPT = 512
 """How many kinds of call, and how many static values for each, a function remembers."""
@@ -183,7 +182,7 @@ class Jitted:
     def _parameters(self, names: str | Iterable[str]) -> frozenset[str]:
         names = frozenset([names] if isinstance(names, str) else names)
         if names:
-            parameters = inspect.signature(self.__plait_function__).parameters
+            parameters = signature_of(self.__plait_function__).parameters
             takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
             if not takes_any and (unknown := names - set(parameters)):
                 raise ValueError(f"{self._name} has no parameter {min(unknown)!r}; it has {', '.join(parameters)}.")
@@ -195,7 +194,7 @@ class Jitted:
             return []
         numbered: Any = structure.unflatten(range(structure.num_leaves))
         args, kwargs = numbered
-        bound = kwargs | inspect.signature(self.__plait_function__).bind(*args, **kwargs).arguments
+        bound = kwargs | signature_of(self.__plait_function__).bind(*args, **kwargs).arguments
         return sorted(flatten([bound[name] for name in names if name in bound])[0])
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:

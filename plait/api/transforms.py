@@ -1,7 +1,6 @@
 """`grad`, `vmap`, `scan` and their kin. Inside a jitted function they join its trace; called alone, they compile."""
 
 import functools
-import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from plait.api.array import Array
 from plait.api.jit import Jitted
-from plait.tracer import flatten, is_tracing
+from plait.tracer import flatten, is_tracing, signature_of
 from plait.tracer.transforms import control, custom, gradients, mapping
 
 Function = Callable[..., Any]
@@ -90,7 +89,7 @@ class custom_vjp:
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         if self.rules is None:
             raise TypeError(f"Call defvjp on the custom_vjp function {self.fun!r} before using it.")
-        bound = inspect.signature(self.fun).bind(*args, **keywords)
+        bound = signature_of(self.fun).bind(*args, **keywords)
         bound.apply_defaults()
         if bound.kwargs:
             raise TypeError("A custom_vjp function cannot have keyword-only parameters.")

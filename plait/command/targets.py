@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import plait
 from plait.command.reports import Mistake
 from plait.ir.spec import DType
+from plait.tracer import signature_of
 
 
 class Parameter(NamedTuple):
@@ -35,7 +36,7 @@ class Target:
     def lower(self, values: Mapping[str, Any]) -> plait.Lowered:
         if isinstance(self.code, plait.Executable):
             raise Mistake("A saved program is compiled already. Give the ONNX file or the function that it came from.")
-        bound = inspect.BoundArguments(inspect.signature(self.code), dict(values))
+        bound = inspect.BoundArguments(signature_of(self.code), dict(values))
         return self.code.lower(*bound.args, **bound.kwargs)
 
 
@@ -52,7 +53,7 @@ def open_target(text: str, device: plait.Device, options: plait.Options) -> Targ
         ports = zip(program.inputs.names, program.inputs, strict=True)
         return Target(program, [Parameter(name, "", spec.dtype, spec.shape) for name, spec in ports])
     model = plait.onnx.load(text, device, options)
-    inputs = zip(inspect.signature(model).parameters, model.inputs, strict=True)
+    inputs = zip(signature_of(model).parameters, model.inputs, strict=True)
     return Target(model, [Parameter(name, *port) for name, port in inputs], model.output_names)
 
 
@@ -62,9 +63,7 @@ def _function(file: Path, name: str, device: plait.Device, options: plait.Option
     if not callable(function := namespace.get(name)):
         own = [key for key, value in namespace.items() if getattr(value, "__module__", None) == file.stem]
         raise Mistake(f"{file} has no function `{name}`. It has: {', '.join(own) or 'none'}.")
-    named = [
-        p for p in inspect.signature(function).parameters.values() if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
-    ]
+    named = [p for p in signature_of(function).parameters.values() if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
     parameters = [Parameter(p.name, optional=p.default is not p.empty) for p in named]
     if isinstance(function, plait.Jitted) and options == plait.Options():
         options = function._options

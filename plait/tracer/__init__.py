@@ -18,5 +18,6 @@ from plait.tracer.api import DeviceArray, Traced, is_tracer, static_key
 from plait.tracer.entry import trace
 from plait.tracer.state import is_tracing
 from plait.tracer.trees import flatten
+from plait.tracer.versions import signature_of
 
-__all__ = ["DeviceArray", "Traced", "flatten", "is_tracer", "is_tracing", "static_key", "trace"]
+__all__ = ["DeviceArray", "Traced", "flatten", "is_tracer", "is_tracing", "signature_of", "static_key", "trace"]

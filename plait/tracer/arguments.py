@@ -1,6 +1,5 @@
 """The way in: the stand-in for each leaf of a call."""
 
-import inspect
 import math
 from collections.abc import Callable
 from typing import Any
@@ -15,12 +14,13 @@ from plait.tracer.memory import Base
 from plait.tracer.pairs import Complex, halves, part_dtype
 from plait.tracer.state import current
 from plait.tracer.tracer import Tracer
+from plait.tracer.versions import signature_of
 
 
 def positional_names(function: Callable[..., Any], count: int) -> list[str]:
     """The names of the first `count` arguments."""
     try:
-        parameters = list(inspect.signature(function).parameters.values())
+        parameters = list(signature_of(function).parameters.values())
     except (TypeError, ValueError):
         parameters = []
     named = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)][:count]

@@ -3,7 +3,7 @@
 import functools
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
@@ -167,8 +167,8 @@ class Calls:
                     raise
                 return default[0]
 
-        if function is eval:
-            return self._evaluated
+        if function is eval or function is exec:
+            return functools.partial(self._evaluated, function)
         if function is getattr:
             return get
         if function is hasattr:
@@ -177,15 +177,19 @@ class Calls:
             return lambda owner: self.attribute(owner, "__dict__")
         return self.set_attribute if function is setattr else None
 
-    def _evaluated(self, text: Any, namespace: Any = None, local: Any = None, /) -> Any:
-        """`eval`, as a function without source."""
+    def _evaluated(self, run: Any, text: Any, /, globals: Any = None, locals: Any = None, **keywords: Any) -> Any:
+        """`eval` or `exec`, as a function without source."""
+        namespace, local = globals, locals
         if namespace is None:
             frame = sys._getframe(1)
             namespace, local = frame.f_globals, frame.f_locals if local is None else local
-        code = compile(text.lstrip(), "<string>", "eval") if isinstance(text, str | bytes) else text
+        code = text
+        if isinstance(text, str | bytes):
+            code = compile(text.lstrip() if run is eval else text, "<string>", run.__name__)
         if namespace is sys._getframe(1).f_globals:
-            self.pins.arguments([local], self.pins.code(FunctionType(code, namespace)))
-        return eval(code, namespace, local)
+            function = FunctionType(code, namespace, closure=keywords.get("closure"))
+            self.pins.arguments([dict(local) if isinstance(local, Mapping) else local], self.pins.code(function))
+        return run(code, namespace, local, **keywords)
 
     def _generator(self, function: Any, /, *args: Any, **keywords: Any) -> Any:
         """A generator that the function seeds itself gives the same numbers on every call."""

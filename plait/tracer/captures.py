@@ -32,9 +32,11 @@ from plait.tracer.source import here
 from plait.tracer.state import current
 from plait.tracer.tracer import Tracer
 from plait.tracer.trees import flatten
+from plait.tracer.versions import FrozenDict, Template
 
 _ATOMS = (type(None), bool, int, float, complex, str, bytes, range, slice, np.number, np.bool_, np.dtype)
-_CONTAINERS = (list, tuple, dict, set, frozenset, bytearray, collections.deque, MappingProxyType)
+_MAPPINGS = (dict, FrozenDict, MappingProxyType)
+_CONTAINERS = (list, tuple, set, frozenset, bytearray, collections.deque, Template, *_MAPPINGS)
 _BUFFERS = (ArrayType, memoryview)
 _ALIGNED_AND_WRITEABLE = 0x500
 _FEW = 8
@@ -53,7 +55,14 @@ def _same_items(now: Any, before: Any) -> bool:
 
 
 def _contents(container: Any) -> tuple[Any, ...]:
-    return (*container, *container.values()) if isinstance(container, dict | MappingProxyType) else tuple(container)
+    if isinstance(container, _MAPPINGS):
+        return (*container, *container.values())
+    return container.values if type(container) is Template else tuple(container)
+
+
+def has_entries(value: Any) -> bool:
+    """Whether a value is a container whose items are captured one by one."""
+    return isinstance(value, list | tuple | dict) or type(value) is FrozenDict
 
 
 def _is_frozen(array: Any) -> bool:
@@ -132,7 +141,7 @@ class Captures:
             first, _, stand_in = self._stand_ins[id(value)]
             self.guards.require(place, "{0} is " + first.expression)
             return stand_in
-        if isinstance(value, list | tuple | dict):
+        if has_entries(value):
             return self._container(value, place)
         if type(value) in (np.ndarray, np.memmap) and is_array_dtype(value.dtype.newbyteorder("=")):
             stand_in = (
@@ -190,8 +199,8 @@ class Captures:
         if len(contents) > _FEW and all(isinstance(item, _ATOMS) for item in contents):
             require(place, "type({0}) is {1} and {2}({3}({0}), {4})", type(container), _same_items, _contents, contents)
             return []
-        keys = list(container) if isinstance(container, dict) else range(len(container))
-        if isinstance(container, dict):
+        keys = list(container) if isinstance(container, _MAPPINGS) else range(len(container))
+        if isinstance(container, _MAPPINGS):
             require(place, "type({0}) is {1} and [*{0}] == {2}", type(container), keys)
         else:
             require(place, "type({0}) is {1} and len({0}) == {2}", type(container), len(keys))
@@ -202,6 +211,9 @@ class Captures:
     def _container(self, container: Any, place: Place) -> Any:
         if id(container) in self._logs:
             raise changed_state(place.name)
+        if type(container) is FrozenDict:
+            loaded = {key: self.load(container[key], inner) for key, inner in self.entries(container, place)}
+            return container if all(item is container[key] for key, item in loaded.items()) else container | loaded
         items = list(container) if isinstance(container, tuple) else copy.copy(container)
         if not isinstance(container, tuple):
             self._stand_ins[id(container)] = place, container, items

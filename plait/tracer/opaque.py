@@ -11,11 +11,13 @@ from typing import Any
 import numpy as np
 
 from plait.errors import SideEffectError, UnsupportedError
-from plait.tracer.captures import Captures
+from plait.tracer.captures import Captures, has_entries
 from plait.tracer.dispatch import Symbolic
 from plait.tracer.guards import Place
 from plait.tracer.rewrite import nested
 from plait.tracer.source import is_library, is_users
+from plait.tracer.stores import MISSING, stored
+from plait.tracer.versions import LazyImport
 
 _OPERATORS = "add sub mul matmul truediv floordiv mod pow and or xor"
 _PROTOCOLS = "neg abs lt le gt ge iter next len contains bool enter exit array float int index getattr get setitem"
@@ -79,8 +81,8 @@ class Pins:
             return names
         found = [
             (value, captures.global_(function.__globals__, k))
-            for k, value in function.__globals__.items()
-            if k in names
+            for k in list(function.__globals__)
+            if k in names and (value := stored(function.__globals__, k)) is not MISSING
         ]
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             with contextlib.suppress(ValueError):
@@ -96,10 +98,10 @@ class Pins:
         """Pin these attributes of the captured objects among the arguments of a call."""
         pending, seen = list(values), set()
         while pending:
-            if isinstance(value := pending.pop(), list | tuple | dict):
+            if has_entries(value := pending.pop()):
                 if id(value) not in seen:
                     seen.add(id(value))
-                    pending += value.values() if isinstance(value, dict) else value
+                    pending += value if isinstance(value, list | tuple) else value.values()
             elif type(value) is FunctionType:
                 self.code(value)
             elif id(value) in self._captures.objects:
@@ -139,7 +141,7 @@ class Pins:
         if is_random(value) or is_random(getattr(value, "__self__", None)):
             raise random_draw()
         place = captures.guards.fetch(place)
-        if isinstance(value, list | tuple | dict):
+        if has_entries(value):
             first = self._containers.setdefault(id(value), (value, place))[1]
             if first is not place:
                 captures.guards.require(place, "{0} is " + first.expression)
@@ -187,7 +189,12 @@ class Pins:
 
     def _attribute(self, owner: Any, name: str, names: frozenset[str]) -> None:
         captures = self._captures
-        if inspect.getattr_static(owner, name, self) is self:
+        if (
+            type(member := inspect.getattr_static(owner, name, self)) is LazyImport
+            and stored(vars(owner), name) is MISSING
+        ):
+            return
+        if member is self:
             if not names.isdisjoint(("getattr", "hasattr")):
                 captures.guards.require(captures.place_of(owner), "not hasattr({0}, {1})", name)
         elif not isinstance(value := getattr(owner, name, None), MethodWrapperType):

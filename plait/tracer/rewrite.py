@@ -17,7 +17,7 @@ from collections.abc import Iterator
 from types import CodeType, FunctionType
 from typing import Any
 
-from plait.tracer.source import syntax_of
+from plait.tracer.source import syntax_around
 
 _HOOKS = "<the tracer's hooks>"
 _FUTURE_FLAGS = __future__.annotations.compiler_flag
@@ -47,6 +47,13 @@ def _hook(name: str, at: ast.AST, *args: ast.expr | str | int | None) -> ast.exp
 
 class _Calls(ast.NodeTransformer):
     """Calls alone, which is enough for code that has no state."""
+
+    def generic_visit(self, node: ast.AST) -> ast.AST:
+        """Annotations stay as they are, since `dataclasses` reads their text."""
+        kept: dict[str, Any] = {name: vars(node).pop(name) for name in ("annotation", "returns") if name in vars(node)}
+        super().generic_visit(node)
+        vars(node).update(kept)
+        return node
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)
@@ -148,8 +155,11 @@ def _bound(code: CodeType, hooks: object) -> CodeType:
 
 @functools.lru_cache(maxsize=2048)
 def rewritten(code: CodeType, file: str, hooks: object, with_state: bool) -> CodeType | None:
-    """The code, calling `hooks`. None if its source is missing, or is not what it was compiled from."""
-    body = syntax_of(file).body
+    """The code, calling `hooks`. None if its source is missing, or is not what it was compiled from.
+
+    `file` is for the cache: code objects from two files can be equal.
+    """
+    body = syntax_around(code).body
     for statement in body:
         start = min([statement.lineno, *[each.lineno for each in getattr(statement, "decorator_list", ())]])
         if not start <= code.co_firstlineno <= (statement.end_lineno or start):

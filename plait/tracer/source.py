@@ -7,10 +7,11 @@ import os
 import sys
 import sysconfig
 import traceback
-from types import FrameType, ModuleType, TracebackType
+from types import CodeType, FrameType, ModuleType, TracebackType
 from typing import Any
 
 from plait.ir.node import Source
+from plait.tracer.versions import typed_lines
 
 _PLAIT = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _STANDARD = sysconfig.get_path("stdlib") + os.sep
@@ -84,6 +85,15 @@ def syntax_of(file: str) -> ast.Module:
     return _parse("".join(linecache.getlines(file)))
 
 
+def syntax_around(code: CodeType) -> ast.Module:
+    """The syntax tree of the file, or of the input at the prompt, that holds this code."""
+    if not (lines := typed_lines(code)):
+        return syntax_of(code.co_filename)
+    if code.co_filename != "<string>":  # `python -c` shares this name with every `exec`.
+        linecache.cache[code.co_filename] = 0, None, lines, code.co_filename  # For errors and reports to quote.
+    return _parse("".join(lines))
+
+
 def outermost_loop(below: FrameType) -> Source | None:
     """The outermost loop of the user's that is running, in the calls made from the frame `below`."""
     found = None
@@ -92,7 +102,7 @@ def outermost_loop(below: FrameType) -> Source | None:
             break
         code = frame.f_code
         if not is_library(code.co_filename):
-            for node in ast.walk(syntax_of(code.co_filename)):
+            for node in ast.walk(syntax_around(code)):
                 is_loop = isinstance(node, ast.For | ast.While)
                 if is_loop and code.co_firstlineno <= node.lineno <= line <= node.end_lineno:  # type: ignore[attr-defined]
                     found = Source(code.co_filename, node.lineno)  # type: ignore[attr-defined]

@@ -150,7 +150,15 @@ def tracing() -> Iterator[Trace]:
 
 
 def is_tracing() -> bool:
-    return running.trace is not None
+    """Whether the caller is part of a trace. A module that the traced code imports outlives it, and so is not."""
+    if running.trace is None:
+        return False
+    frame: FrameType | None = sys._getframe(1)
+    while frame and frame is not running.trace.frame:
+        if frame.f_code.co_filename == "<frozen importlib._bootstrap>":
+            return False
+        frame = frame.f_back
+    return True
 
 
 def current(owner: Trace | None = None) -> Trace:

@@ -8,18 +8,24 @@ from typing import Any
 from plait.ir.node import Source
 from plait.tracer.captures import changed_state
 from plait.tracer.rewrite import nested
+from plait.tracer.versions import LazyImport
 
-_MISSING = object()
+MISSING = object()
 _ON_GLOBALS = {dis.opmap["STORE_GLOBAL"], dis.opmap["DELETE_GLOBAL"]}
 _ON_CELLS = {dis.opmap["STORE_DEREF"], dis.opmap["DELETE_DEREF"]}
 
 
 def stored(home: Any, name: str) -> Any:
-    """What a cell, or a name among globals, holds."""
+    """What a cell, or a name among globals, holds. A lazy import is made now, and one that fails holds nothing."""
     try:
-        return home[name] if isinstance(home, dict) else home.cell_contents
+        value = home[name] if isinstance(home, dict) else home.cell_contents
     except (KeyError, ValueError):
-        return _MISSING
+        return MISSING
+    try:
+        # Only a load of the name puts what is imported in its place.
+        return eval(name, home) if type(value) is LazyImport and isinstance(home, dict) else value
+    except Exception:
+        return MISSING
 
 
 @functools.lru_cache(maxsize=2048)
@@ -52,8 +58,8 @@ class Stores:
         changed = [each for each in self._watched if stored(*each[:2]) is not each[2]]
         for home, name, before, _ in reversed(changed):
             if not isinstance(home, dict):
-                home.cell_contents = None if before is _MISSING else before
-            elif before is _MISSING:
+                home.cell_contents = None if before is MISSING else before
+            elif before is MISSING:
                 home.pop(name, None)
             else:
                 home[name] = before

@@ -9,6 +9,7 @@ import optree
 
 from plait.errors import UnsupportedError
 from plait.ir.tree import Tree, instance
+from plait.tracer.versions import FrozenDict
 
 _NAMESPACE = "plait"
 _known: set[type] = set()
@@ -52,7 +53,7 @@ def plain(structure: optree.PyTreeSpec) -> Tree:
     keys, children = tuple(structure.entries()), tuple(map(plain, structure.children()))
     if cls in (tuple, list):
         return Tree(cls.__name__, keys, children)
-    if cls in (dict, collections.OrderedDict):
+    if cls in (dict, collections.OrderedDict, FrozenDict):
         return Tree("dict", keys, children, cls=cls)
     if optree.is_namedtuple_class(cls):
         return Tree("namedtuple", cls._fields, children, cls.__name__, cls)
