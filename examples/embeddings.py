@@ -1,6 +1,6 @@
 """Serve sentence embeddings: queries are answered at HIGH priority while a corpus is indexed at LOW.
 
-pip install '.[onnx]' tokenizers huggingface_hub; the model, of 90 MB, is fetched from Hugging Face.
+pip install '.[onnx]' 'tokenizers>=1' huggingface_hub; the model, of 90 MB, is fetched from Hugging Face.
 """
 
 import itertools
@@ -8,7 +8,7 @@ import time
 
 import numpy as np
 from huggingface_hub import hf_hub_download
-from tokenizers import Tokenizer
+from tokenizers import Padding, Tokenizer, Truncation
 
 import plait
 
@@ -34,9 +34,9 @@ class Embedder:
     """One executable for single queries and one for batches, so that no request waits for a compiler."""
 
     def __init__(self):
-        self.tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
-        self.tokenizer.enable_truncation(TOKENS)
-        self.tokenizer.enable_padding(length=TOKENS)
+        tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
+        tokenizer.truncation, tokenizer.padding = Truncation(TOKENS), Padding(length=TOKENS)
+        self.tokenizer = tokenizer.compile()
         encoder = plait.onnx.load(hf_hub_download(REPOSITORY, "onnx/model.onnx"))
 
         @plait.jit
