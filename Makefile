@@ -35,6 +35,6 @@ $(VENV)/.plait: pyproject.toml | $(BIN)/pip
 	@touch $@
 
 $(VENV)/.extra-%: pyproject.toml | $(BIN)/pip
-	@test $* != bench || $(BIN)/python -c 'import sys; sys.version_info < (3, 15) or sys.exit("ONNX Runtime has no build for Python 3.15: make bench PYTHON=python3.14 VENV=.venv/3.14")'
+	@test $* != bench || $(BIN)/python -c 'import sys; sys.version_info < (3, 15) or sys.exit("ONNX Runtime has no build for Python 3.15: make bench PYTHON=python3.14 VENV=.venv314")'
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
 	@touch $@
