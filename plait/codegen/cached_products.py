@@ -14,6 +14,7 @@ from plait.codegen.products import Product
 from plait.codegen.statements import Value
 from plait.codegen.terms import Env
 from plait.ir.formula import Term, walk
+from plait.ir.graph import post_order
 from plait.ir.index import ZERO, Index
 from plait.ir.schedule import Split, ceil_div
 from plait.ir.spec import wide_dtype
@@ -22,6 +23,9 @@ _AHEAD = 8
 """How many lines before it packs one a work-item asks for it."""
 _COSTLY = 32
 """Terms in an operand."""
+_FEW_TAPS = 8
+_SHORT_EPILOGUE = 20
+"""Terms."""
 Line = Callable[[Index], list[Value]]
 """Gives the values that a register tile takes of one operand, at a place along the depth."""
 
@@ -79,16 +83,19 @@ class CachedProduct(Product):
             places = (first + k * split.tile + lane_index(lanes) for k in range(lanes))
             memory.store(m, to, zip(places, m.transposed([m.widen(row, lanes) for row in rows]), strict=True))
 
-    def register_tile(self, count: Index, left: Line, right: Line, rows: int, columns: Split) -> list[list[Value]]:
-        """For `count` values of k, adds up each of `left(k)` times each of `right(k)`."""
+    def register_tile(
+        self, count: Index, left: Line, right: Line, rows: int, columns: Split, run: int = 1
+    ) -> list[list[Value]]:
+        """For `count` values of k, adds up each of `left(k)` times each of `right(k)`. A `run` of k is written out."""
         m = self.m
         zero = m.widen(m.constant(0, wide_dtype(self.tiling.dtype)), columns.lanes)
         totals = [[m.variable("acc", zero) for _ in range(columns.unroll)] for _ in range(rows)]
-        with m.loop(count) as k:
-            line = right(k)
-            for scalar, row in zip(left(k), totals, strict=True):
-                for total, vector in zip(row, line, strict=True):
-                    m.assign(total, m.multiply_add(scalar, vector, m.read(total)))
+        with m.loop(count // run) as trip:
+            for k in (trip * run + j for j in range(run)):
+                line = right(k)
+                for scalar, row in zip(left(k), totals, strict=True):
+                    for total, vector in zip(row, line, strict=True):
+                        m.assign(total, m.multiply_add(scalar, vector, m.read(total)))
         return [[m.read(total) for total in row] for row in totals]
 
     def panel(self, tensor: Tensor, first: Index, columns: Split) -> Line:
@@ -115,9 +122,13 @@ class CachedProduct(Product):
         (first, count), flipped = self.stretch(depth, env), runs_along(self.stores[0], down, across)
         # Rows are finished while their totals are in the nearest cache, unless the result lies the other way round.
         kept = height if count > 1 or flipped else down.tile
+        is_direct = count == 1 and not flipped and self._ends_cheaply(across)
         packed = None if self.tiling.is_packed else self.array("panels", width * length)
         totals = self.array("totals", kept * width)
         lines = self.array("lines", 16 * length) if self.tiling.parts > 1 else None
+        # A few taps of a convolution are written out, so that their addresses need no divisions.
+        taps = depth.vars[-1].extent
+        run = taps if len(depth.vars) > 1 and depth.tiles == 1 and taps <= _FEW_TAPS and not lines else 1
         with m.loop(Index(count)) as step:
             along = Axis(depth, (first + step) * length)
             if packed:
@@ -133,13 +144,26 @@ class CachedProduct(Product):
                     else:
                         vectors = self.packed_panel(env, part, along, tile)
                     with m.when(self.is_needed(own, down.tile, part, across.tile)):
-                        found = self.register_tile(self.count(along, length), scalars, vectors, down.unroll, across)
-                        self._add(totals, top + panel * across.tile, width, found, across, step)
-                if not flipped:
+                        found = self.register_tile(
+                            self.count(along, length), scalars, vectors, down.unroll, across, run
+                        )
+                        if is_direct:
+                            self.write(env, own, part, [(Index(u), v, (x,)) for u, v, x in self._cells(found, across)])
+                        else:
+                            self._add(totals, top + panel * across.tile, width, found, across, step)
+                if not (flipped or is_direct):
                     with m.when(m.nonnegative(step - (count - 1))):
                         self._finish(env, own, columns, down.tile, width, totals, top)
         if flipped:
             self._finish(env, rows, columns, height, width, totals, ZERO)
+
+    def _ends_cheaply(self, columns: Split) -> bool:
+        """Whether the epilogue is short enough to be written out for each of a register tile's vectors."""
+        epilogue = post_order(self.stores, lambda t: () if t is self.tiling.fold else t.args)
+        return columns.vars[-1].extent % columns.lanes == 0 and len(epilogue) <= _SHORT_EPILOGUE
+
+    def _cells(self, tile: list[list[Value]], split: Split) -> list[tuple[int, Index, Value]]:
+        return [(u, v, x) for u, row in enumerate(tile) for v, x in zip(self.vectors(split), row, strict=True)]
 
     @contextmanager
     def _rows(self, rows: Axis, columns: Axis) -> Iterator[tuple[Index, Axis]]:
@@ -152,8 +176,7 @@ class CachedProduct(Product):
 
     def _add(self, to: Tensor, corner: Index, width: int, tile: list[list[Value]], split: Split, step: Index) -> None:
         """Add a register tile to the totals, which hold nothing before the first step."""
-        m, vectors = self.m, self.vectors(split)
-        cells = [(corner + u * width + v, x) for u, row in enumerate(tile) for v, x in zip(vectors, row, strict=True)]
+        m, cells = self.m, [(corner + u * width + v, x) for u, v, x in self._cells(tile, split)]
         is_later = m.nonnegative(step - 1)
         memory.store(
             m, to, [(at, m.apply("where", is_later, m.apply("add", memory.load(m, to, at), x), x)) for at, x in cells]

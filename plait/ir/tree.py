@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -41,7 +41,7 @@ class Tree:
         if self.kind in ("namedtuple", "dataclass"):
             fits = all(hasattr(value, key) for key in self.keys)
         elif self.kind == "dict":
-            fits = isinstance(value, dict) and value.keys() == set(self.keys)
+            fits = isinstance(value, Mapping) and value.keys() == set(self.keys)
         else:
             fits = isinstance(value, tuple | list) and len(value) == len(self.keys)
         if not fits:

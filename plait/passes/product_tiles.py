@@ -55,7 +55,7 @@ def register_tile(dtype: DType, width: int, height: int, profile: Profile) -> tu
 
     def work(tile: tuple[int, int]) -> float:
         rows, vectors = tile
-        return ceil_div(height, rows) * ceil_div(width, vectors * lanes) * (max(rows * vectors, 8) + sum(tile) / 2)
+        return ceil_div(height, rows) * ceil_div(width, vectors * lanes) * (max(rows * vectors, 9) + sum(tile) / 2)
 
     return *min(tiles, key=work), lanes
 

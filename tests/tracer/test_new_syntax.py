@@ -222,3 +222,9 @@ def test_functions_typed_at_the_prompt(how):
     command = [sys.executable, how, text] if how == "-c" else [sys.executable, how]
     done = subprocess.run(command, input=text, capture_output=True, text=True)
     assert done.stdout == "[2. 2. 2.]\n[3. 3. 3.]\n", done.stderr
+
+
+@since(15)
+def test_an_executable_takes_a_frozendict():
+    given = eval("frozendict")(x=X)
+    np.testing.assert_array_equal(plait.jit(lambda d: d["x"] * 2).lower(given).compile()(given), X * 2)
