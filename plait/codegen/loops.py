@@ -233,7 +233,8 @@ class NestEvaluator(Evaluator):
         m, scope = self.m, self.m.scopes[-1]
         tiles = [job for job in jobs if job[0].kind == "tile"]
         for tile, env in tiles:
-            copy = sum(t is tile for t, _ in tiles[: tiles.index((tile, env))])
+            # Each setting of its variables that can still be recalled has storage of its own.
+            copy = sum(key[0] is tile and made_in.open for key, (made_in, _) in self.results.items())
             self.results[self._key(tile, env)] = scope, self._storage(tile, copy, self._lanes(tile, env))
         lanes = math.prod(split.lanes for split in loops)
         folds = [job for job in jobs if job[0].kind == "fold"]

@@ -75,4 +75,9 @@ def pack_points(formula: Formula, profile: Profile) -> Formula:
                 room -= nbytes
                 tile = term("tile", t.dtype, t, vars=fold.vars)
                 packed[t] = term("recall", t.dtype, tile, index=tuple(map(Index.of, fold.vars)))
-    return formula.substituted(packed)
+    return formula.substituted({t: recall for t, recall in packed.items() if not _is_rebound(t, formula)})
+
+
+def _is_rebound(load: Term, formula: Formula) -> bool:
+    """Whether a loop that reads it runs over the row's variable, and so would gather it again on each trip."""
+    return any(formula.rows[-1] in fold.vars and load in walk([fold]) for fold in formula.of_kind("fold"))

@@ -1,5 +1,8 @@
 """Broadcast, compute, reduce."""
 
+from contextlib import nullcontext
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -74,6 +77,14 @@ def test_many_features(data, distance, reduction, dtype, target):
     exact(function, x[0], y[0], target=target)
     if is_batched:
         assert_same(jit(plait.vmap(function), target)(x, y), _stacked(map(function, x, y)))
+
+
+@pytest.mark.parametrize("is_packed_twice", [False, True])
+def test_a_column_that_is_also_summed_over(is_packed_twice):
+    x, y = (small_values(np.random.default_rng(n), (n, 16), "f8") for n in (131, 64))
+    function = program("(np.abs(d) + y[0, :2].sum()).sum(-1)", "(r % 5) @ y")
+    with mock.patch("plait.passes.keeping._is_rebound", return_value=False) if is_packed_twice else nullcontext():
+        exact(function, x, np.asfortranarray(y))
 
 
 def _stacked(results):

@@ -19,8 +19,8 @@ LINES = st.sampled_from(
 
 
 def integers(shape, dtype, low=-9, high=9):
-    """Whole numbers, whose sums are the same in any order."""
-    return np.random.default_rng(1).integers(low, high, shape).astype(dtype)
+    """Whole numbers, whose sums are the same in any order. Those of two ranges are unrelated, so sums stay small."""
+    return np.random.default_rng(high).integers(low, high, shape).astype(dtype)
 
 
 def keys(shape, dtype):
