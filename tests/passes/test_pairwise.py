@@ -72,11 +72,13 @@ def test_many_features(data, distance, reduction, dtype, target):
     x, y = (rng.integers(-1, 2, (2, count, width)).astype(dtype) for count in (n, m))
     if x.dtype.kind == "f" and data.draw(st.booleans()):
         y.flat[rng.integers(y.size)] = data.draw(st.sampled_from([np.nan, np.inf]))
+    # NumPy adds float16 in float32 only along memory, so the reference comes from the contiguous arrays.
+    with np.errstate(all="ignore"):
+        expected = list(map(function := program(distance, reduction), x, y))
     x, y = (data.draw(st.sampled_from([a, a.mT.copy().mT])) for a in (x, y))
-    function = program(distance, reduction)
-    exact(function, x[0], y[0], target=target)
+    assert_same(jit(function, target)(x[0], y[0]), expected[0])
     if is_batched:
-        assert_same(jit(plait.vmap(function), target)(x, y), _stacked(map(function, x, y)))
+        assert_same(jit(plait.vmap(function), target)(x, y), _stacked(expected))
 
 
 @pytest.mark.parametrize("is_packed_twice", [False, True])
