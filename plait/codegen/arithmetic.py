@@ -20,7 +20,6 @@ _SUFFIXES = {
     "constant": ("_by_constant",),
     "exact": (),
     "sum": ("_sum",),
-    "normal": ("_of_normal", "_sum"),
     "nonpositive": ("_nonpositive",),
     "weight": ("_of_weight", "_nonpositive"),
     "fast": ("_fast", "_sum"),
@@ -47,7 +46,6 @@ def operation(name: str, dtype: DType, lanes: int, target: Target, precision: st
     """A row of `OPERATIONS` on its common `dtype`.
 
     `precision` is "exact", "sum" (a term of a float sum, which may be 2 ulp off) or "fast" (`fast_math`).
-    "normal" is "sum" where the last operand is far above the denormals.
     A quotient with a "constant" divisor is exact too, and so is the exponential of a "nonpositive" number.
     A "weight" is not positive either, and its exponential may be off as if it had been rounded once more.
     """
@@ -88,7 +86,7 @@ def _word(half: DType) -> str:
 
 def _formula(row: Operation, dtype: DType, lanes: int, target: Target, precision: str) -> Code:
     """A call of the helper that bears the operation's name, if this target has one, or else the row's own C."""
-    for suffix in (f"_{_word(dtype)}",) * is_half(dtype) + _SUFFIXES[precision] + ("_lanes",) * (lanes >= 4) + ("",):
+    for suffix in (f"_{_word(dtype)}",) * is_half(dtype) + _SUFFIXES[precision] + ("",):
         if defines(row.name + suffix, dtype, target):
             return expand(call(f"${row.name}{suffix}", len(row.operands)), dtype, lanes, target)
     text = next(text for kinds, text in row.c.items() if kind_of(dtype) in kinds)

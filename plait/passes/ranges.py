@@ -1,4 +1,4 @@
-"""What a graph's constants show about its values, such as that a softened distance is far from zero."""
+"""What a graph's constants show about its values, such as that a Gaussian's exponent is never positive."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def _floor(node: Node, floors: dict[Node, float]) -> float | None:
     return 0.0 if name in ("absolute", "exp", "exp2") else None
 
 
-def floors_of(graph: Graph) -> dict[Node, float]:
+def _floors_of(graph: Graph) -> dict[Node, float]:
     """For each node that is never negative, a number that it reaches but for rounding, unless it is NaN."""
     floors: dict[Node, float] = {}
     for node in graph:
@@ -61,9 +61,9 @@ def _is_less_its_maximum(difference: Node) -> bool:
     return all(place[axis] == point[axis] for axis in range(len(point)) if axis not in fold.op.axes)
 
 
-def nonpositive(graph: Graph, floors: dict[Node, float]) -> set[Node]:
+def nonpositive(graph: Graph) -> set[Node]:
     """The nodes that are never above zero."""
-    found: set[Node] = set()
+    floors, found = _floors_of(graph), set[Node]()
 
     def is_product(a: Node, b: Node) -> bool:
         """A square may be taken in two steps, as in `-0.5 * x * x`."""

@@ -9,12 +9,11 @@ from plait.ir.node import Node
 from plait.ir.primitives import Cast, Contraction, Elementwise, Reduce, View
 from plait.ir.spec import FLOAT32, FLOAT64, is_float
 from plait.passes.quotients import moderate_divisor
-from plait.passes.ranges import floors_of, nonpositive
+from plait.passes.ranges import nonpositive
 from plait.passes.rewrite import Context, Rule, rule
 from plait.passes.simplify import fold_constants, name_of, uniform_value
 
 RULES: list[Rule] = [Rule(Elementwise, fold_constants), Rule(Cast, fold_constants)]
-_FAR_FROM_ZERO = 2.0**-100
 _ROUNDINGS = ("floor", "ceil", "trunc", "rint", "floor_divide", "remainder", "fmod")
 _MOST_PRODUCTS = 64
 """Between a node and its sums. Beyond this it is left exact, which keeps the search short."""
@@ -68,11 +67,9 @@ def precisions(graph: Graph) -> dict[Node, str]:
     """The nodes that have a quicker form than the general one, each with its `precision` for `codegen.arithmetic`."""
     # float32's own division costs no more than the test that "constant" makes.
     by_constants = (node for node in graph if node.dtype == FLOAT64 and moderate_divisor(node))
-    terms, floors = summands(graph), floors_of(graph)
-    normal = (n for n in terms if name_of(n) in ("divide", "sqrt") and floors.get(n.args[-1], 0) > _FAR_FROM_ZERO)
-    below_zero = nonpositive(graph, floors)
+    below_zero = nonpositive(graph)
     decays = (node for node in graph if name_of(node) == "exp" and node.args[0] in below_zero)
-    kinds = {"sum": terms, "normal": normal, "constant": by_constants, "nonpositive": decays}
+    kinds = {"sum": summands(graph), "constant": by_constants, "nonpositive": decays}
     return {node: precision for precision, nodes in kinds.items() for node in nodes}
 
 

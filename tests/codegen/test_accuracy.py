@@ -73,13 +73,6 @@ def test_terms_of_a_sum_stay_within_two_ulp():
     check({"divide": 2, "sqrt": 2}, samples(FLOAT32, POINTS), "sum")
 
 
-def test_terms_that_are_far_from_zero_stay_within_two_ulp():
-    a, b, _ = samples(FLOAT32, POINTS)
-    b = np.maximum(np.abs(b), np.float32(2.0**-100))
-    check({"divide": 2}, (a, b), "normal")
-    check({"sqrt": 2}, (b, b), "normal")
-
-
 @pytest.mark.parametrize("reach", [1, 40, 127])
 def test_quotients_and_roots_are_exact_where_no_lane_is_special(reach):
     rng = np.random.default_rng(0)

@@ -167,27 +167,6 @@ def test_a_quotient_may_be_inexact_only_if_the_sum_is_linear_in_it(term, is_loos
 
 
 @pytest.mark.parametrize(
-    ("divisor", "is_far_from_zero"),
-    [
-        ("b * b + 1e-2", True),
-        ("(r := (b * b).sum(0) + 1e-9) * np.sqrt(r)", True),
-        ("np.maximum(b, 1e-6) + np.abs(c) + np.exp(c)", True),
-        ("b * c + 1e-2", False),
-        ("b * b + 1e-38", False),
-        ("b * b - 1", False),
-        ("np.maximum(b, -1) + 2 * np.exp(c)", False),
-        ("(r := b * b + 1e-20) * r", False),
-    ],
-)
-def test_a_divisor_is_taken_as_normal_only_if_constants_make_it_so(divisor, is_far_from_zero):
-    function = define(f"def f(a, b, c):\n    return np.sum(a / ({divisor}), axis=1)\n")["f"]
-    graph = lowered(function, *[(64, 64)] * 3).optimized
-    assert precisions(graph)[next(n for n in graph if n.op.label == "divide")] == (
-        "normal" if is_far_from_zero else "sum"
-    )
-
-
-@pytest.mark.parametrize(
     ("power", "is_nonpositive"),
     [
         ("a - a.max(1, keepdims=True)", True),

@@ -50,42 +50,6 @@ float $flushed_reciprocal(float x) {
     return x;
 }
 
-float $flushed_inverse_root(float x) {
-    asm("rsqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
-    return x;
-}
-
-// A divisor above 2^126 is quartered first, or its reciprocal would be denormal.
-float $divide_of_normal(float a, float b) {
-    asm("{ .reg .pred huge; setp.gt.f32 huge, %0, 0f7E800000; @huge mul.rn.f32 %0, %0, 0.25;"
-        "rcp.approx.ftz.f32 %0, %0; mul.rn.f32 %0, %0, %1; @huge mul.rn.f32 %0, %0, 0.25; }" : "+f"(b) : "f"(a));
-    return b;
-}
-
-float $sqrt_of_normal(float x) {
-    asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
-    return x;
-}
-
-// These two round correctly by Newton's steps, as the driver's do, but test the range once for all the lanes.
-// An overflow on the way gives NaN, which fails that test. Quotients by one divisor share its reciprocal.
-float4 $divide_lanes(float4 a, float4 b) {
-    float4 rough = $flushed_reciprocal(b), reciprocal = fma(fma(-b, rough, 1), rough, rough), q = a * reciprocal;
-    q = fma(fma(-b, q, a), reciprocal, q);
-    float4 least = $minimum(fabs(a), fabs(q));
-    if (least.s0 > 0x1p-100f & least.s1 > 0x1p-100f & least.s2 > 0x1p-100f & least.s3 > 0x1p-100f)
-        return q;
-    return a / b;
-}
-
-float4 $sqrt_lanes(float4 x) {
-    uint4 above = as_uint4(x) - as_uint(0x1p-100f);
-    if (max(max(above.s0, above.s1), max(above.s2, above.s3)) >= as_uint(INFINITY) - as_uint(0x1p-100f))
-        return sqrt(x);
-    float4 inverse = $flushed_inverse_root(x), rough = x * inverse;
-    return fma(fma(-rough, rough, x), 0.5f * inverse, rough);
-}
-
 float $exp_of_weight(float x) {
     return $flushed_exp2(x * M_LOG2E_F);
 }
