@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, Concatenate, ParamSpec
+from typing import Any, Concatenate
 
 import numpy as np
 
@@ -10,8 +10,6 @@ from plait.ir.spec import is_bfloat16, is_half
 
 Tensor = Any
 """A NumPy array, or the tracer's stand-in for one."""
-
-P = ParamSpec("P")
 
 
 def widened(x: Tensor) -> Tensor:

@@ -94,9 +94,8 @@ def _reciprocal(a: Any, b: Any) -> Pair:
     is_flat = abs(b) <= abs(a)
     great, small = np.where(is_flat, a, b), np.where(is_flat, b, a)
     size = great + small * (ratio := small / great)
-    return np.where(is_flat & (a == 0), np.inf, np.where(is_flat, 1, ratio) / size), np.where(
-        is_flat, -ratio, -1
-    ) / size
+    real = np.where(is_flat & (a == 0), np.inf, np.where(is_flat, 1, ratio) / size)
+    return real, np.where(is_flat, -ratio, -1) / size
 
 
 def _sign(a: Any, b: Any) -> Pair:
